@@ -1,0 +1,102 @@
+"""A study as arrays: what the table becomes, and all that later steps see."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+DEFAULT_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the table.
+
+    `kind` is "number", "date" or "duration" (float64 `values`, times in days, NaN where
+    missing), or "category" (`values` index `levels`, which are sorted, and are -1 where missing).
+    """
+
+    label: Hashable
+    kind: str
+    values: Array
+    levels: tuple[str, ...] = ()
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+    @property
+    def missing(self) -> Array:
+        return self.values < 0 if self.is_category else np.isnan(self.values)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, values=self.values.take(rows))
+
+
+@dataclass(frozen=True)
+class Design:
+    """What was asked for, with every default resolved."""
+
+    treatment: Hashable
+    covariates: tuple[Hashable, ...]
+    arms: tuple[Any, ...]  # the treatment's own values, control first for two; empty for a dose
+    treated: int | None  # position in `arms`
+    estimand: str
+    mode: str
+    tolerance: tuple[float, ...] | None  # one for each covariate
+    exact: tuple[Hashable, ...]
+    sample_weight: Hashable | None
+    random_state: int
+    zero_mass: bool = False  # a dose that is zero for many rows
+
+    @property
+    def is_dose(self) -> bool:
+        return not self.arms
+
+    @property
+    def target(self) -> int | None:
+        """The arm that is kept whole and that the estimand describes, if there is one."""
+        return {"att": self.treated, "atc": 0}.get(self.estimand)
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """The largest |SMD| or |correlation| promised for each covariate."""
+        return self.tolerance or (DEFAULT_TOLERANCE,) * len(self.covariates)
+
+
+@dataclass(frozen=True)
+class Study:
+    """The usable rows of a table."""
+
+    design: Design
+    rows: Array  # positions in the frame
+    treatment: Array  # positions in `design.arms`, or the float64 dose
+    covariates: tuple[Column, ...]
+    exact: tuple[Column, ...]  # always categories
+    weights: Array | None  # positive, in the caller's units
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Array) -> Self:
+        """The study on some of its rows, given by position."""
+        return replace(
+            self,
+            rows=self.rows.take(rows),
+            treatment=self.treatment.take(rows),
+            covariates=tuple(column.take(rows) for column in self.covariates),
+            exact=tuple(column.take(rows) for column in self.exact),
+            weights=None if self.weights is None else self.weights.take(rows),
+        )
+
+    def strata(self) -> Array:
+        """Number the joint strata of the exact columns from zero."""
+        codes = np.zeros(len(self), dtype=np.intp)
+        for column in self.exact:
+            joint = codes * (len(column.levels) + 1) + column.values + 1
+            codes = np.unique(joint, return_inverse=True)[1]
+        return codes
