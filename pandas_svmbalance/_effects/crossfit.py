@@ -1,0 +1,77 @@
+"""Adjust with the caller's regressor, predicting each row from a fit that did not see it."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._errors import DataError
+from .._study import Array
+from .model import Model, choose
+from .sample import Sample
+from .variables import Variables
+
+FOLDS = 5
+
+
+def cross_fitted(sample: Sample, regressor: Any) -> Model:
+    """The unadjusted model, with out-of-fold predictions as its offset."""
+    study, order, model = sample.study, sample.order, choose(sample, "none")
+    _, centre, scale = sample.scaled
+    variables = Variables(study, order, every_level=True)
+    if not variables.count:
+        return model
+    x, y, seen = variables(order).T, sample.outcome[order], sample.seen[order]
+    if study.design.is_dose:
+        # Dose and covariates are balanced, so the regressor only has to learn the covariates' part.
+        arm, psi = np.zeros(len(y), dtype=np.intp), np.array([[1.0], [0.0]])
+        if not hasattr(regressor, "predict_proba"):
+            dose = model.exposure(study.treatment[order])[1]
+            y = y - np.polyfit(dose[seen], y[seen], 1)[0] * dose
+    else:
+        arm, psi = study.treatment[order], model.exposure(np.arange(len(study.design.arms)))
+
+    fold = _folds(arm, seen, None if sample.clusters is None else sample.clusters[order])
+    predicted = np.empty((psi.shape[1], len(y)))
+    for held in np.unique(fold):
+        test = fold == held
+        for at, row in enumerate(predicted):
+            train = seen & ~test & (arm == at)
+            row[order[test]] = _predict(regressor, x[train], y[train], x[test], sample)
+    return replace(model, offset=np.linalg.pinv(psi.T) @ ((predicted - centre) / scale))
+
+
+def _folds(arm: Array, seen: Array, clusters: Array | None) -> Array:
+    """Deal rows, or whole clusters, into folds arm by arm."""
+    unit = np.arange(len(arm)) if clusters is None else clusters
+    _, first, inverse = np.unique(unit, return_index=True, return_inverse=True)
+    return np.argsort(np.lexsort((first, arm[first], seen[first])))[inverse] % FOLDS
+
+
+def _predict(regressor: Any, x: Array, y: Array, new: Array, sample: Sample) -> Array:
+    name = type(regressor).__name__
+    remedy = 'Use another regressor, or adjust="auto".'
+    if not len(y):
+        raise DataError(f"There are too few rows or clusters to cross-fit {name}. {remedy}")
+    if y.min() == y.max():
+        return np.full(len(new), y[0])
+    fresh = getattr(regressor, "__sklearn_clone__", lambda: copy.deepcopy(regressor))()
+    if hasattr(fresh, "get_params") and hasattr(fresh, "set_params"):
+        unseeded = [
+            key
+            for key, value in fresh.get_params().items()
+            if key.endswith("random_state") and value is None
+        ]
+        fresh.set_params(**dict.fromkeys(unseeded, sample.study.design.random_state % 2**32))
+    try:
+        fresh.fit(x, y)
+        if hasattr(fresh, "predict_proba"):
+            predicted = np.asarray(fresh.predict_proba(new)) @ np.unique(y)
+        else:
+            predicted = np.asarray(fresh.predict(new), dtype=float).reshape(len(new))
+    except ValueError as error:
+        raise DataError(f"{name} failed on a fold of {len(y):,} rows: {error} {remedy}") from error
+    if not np.isfinite(predicted).all():
+        raise DataError(f"{name} predicted missing or infinite values. {remedy}")
+    return predicted

@@ -1,0 +1,72 @@
+"""The treatment as a few functions, on which an outcome model is built.
+
+Calling a basis gives a row for each function. Row 0 is the constant.
+"""
+
+import numpy as np
+
+from .._study import Array
+
+MOST_KNOTS = 12
+
+
+class ArmBasis:
+    """A constant and each arm's standardised indicator."""
+
+    def __init__(self, arm: Array, count: int) -> None:
+        share = np.bincount(arm, minlength=count) / len(arm)
+        indicators = (np.eye(count) - share[:, None]) / np.sqrt(share * (1 - share))[:, None]
+        self.table = np.vstack([np.ones(count), indicators])
+        self.free = [0, *range(2, count + 1)]
+        self.curved: list[int] = []
+        # Two indicators are one function; more must all be offered, so that no arm is special.
+        self.modifiers = [2] if count == 2 else list(range(1, count + 1))
+
+    def __call__(self, arm: Array) -> Array:
+        return self.table.take(arm, axis=1)
+
+
+class DoseBasis:
+    """A constant, the dose, a jump at zero if many rows are there, and a natural cubic spline.
+
+    The spline's functions are scaled so that a ridge penalty on them is a penalty on curvature,
+    and rotated so that the smoothest comes first.
+    """
+
+    def __init__(self, dose: Array, *, zero_mass: bool, bend: bool) -> None:
+        self.centre, self.scale = dose.mean(), dose.std()
+        exposed = dose[dose != 0] if zero_mass else dose
+        self.jump = bend and len(exposed) < len(dose) and len(np.unique(exposed)) > 1
+        self.free = [0, 1, 2] if self.jump else [0, 1]
+        grid = np.linspace(0, 1, int(np.clip(len(exposed) // 10, 3, MOST_KNOTS)) if bend else 2)
+        knots = np.quantile((exposed - self.centre) / self.scale, grid, method="inverted_cdf")
+        self.knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+
+        raw, free = self._raw(dose), len(self.free)
+        self.mix = np.eye(len(raw))
+        if len(raw) > free:
+            straight = np.linalg.lstsq(raw[:free].T, raw[free:].T, rcond=None)[0].T
+            bent = raw[free:] - straight @ raw[:free]
+            variance, rotation = np.linalg.eigh(bent @ bent.T / len(dose))
+            self.mix[free:, :free] = -straight
+            self.mix[free:] = rotation.T[::-1] @ self.mix[free:] / np.sqrt(variance[-1])
+        self.curved = list(range(free, len(raw)))
+        self.modifiers = self.free[1:] + self.curved[:1]
+
+    def _raw(self, dose: Array) -> Array:
+        t = (dose - self.centre) / self.scale
+        rows = [np.ones_like(t), t] + ([(dose == 0).astype(float)] if self.jump else [])
+        for a, b, c in zip(self.knots, self.knots[1:], self.knots[2:], strict=False):
+            # The function whose second derivative is a tent on (a, c), with its peak at b.
+            rise, fall = np.clip(t, a, b) - a, np.clip(t, b, c) - b
+            row = rise * rise * rise / (3 * (b - a)) + (b - a) * np.maximum(t - b, 0)
+            row += fall * fall * (1 - fall / (3 * (c - b))) + (c - b) * np.maximum(t - c, 0)
+            # Sparse doses may bend less in each unit, or a long tail would take all the freedom.
+            rows.append(row / (c - a) ** 1.5)
+        return np.array(rows)
+
+    def __call__(self, dose: Array) -> Array:
+        return self.mix @ self._raw(dose)
+
+
+Exposure = ArmBasis | DoseBasis

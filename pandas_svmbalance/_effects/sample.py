@@ -1,0 +1,48 @@
+"""One outcome on the kept rows, with everything that an estimate needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._study import Array, Study
+
+
+@dataclass(frozen=True)
+class Sample:
+    study: Study
+    outcome: Array  # NaN where missing
+    order: Array  # of the rows, whatever the frame's sorting
+    target: Array  # each row's share of the population that the estimand names
+    clusters: Array | None = None
+    # Below one where the rows were balanced to a larger population, whose make-up varies less.
+    target_spread: float = 1.0
+
+    @cached_property
+    def seen(self) -> Array:
+        return ~np.isnan(self.outcome)
+
+    @cached_property
+    def weights(self) -> Array:
+        """Each row's weight in a fit: zero with no outcome, and one on average otherwise."""
+        weights = self.seen * (1.0 if self.study.weights is None else self.study.weights)
+        return weights / weights[self.seen].mean()
+
+    @cached_property
+    def scaled(self) -> tuple[Array, float, float]:
+        """The standardised outcome, zero where missing, with its mean and SD."""
+        values = np.sort(self.outcome[self.seen])  # so that the sums ignore the rows' order
+        centre = float(values.mean())
+        reach = float(np.abs(values[[0, -1]] - centre).max()) or 1.0
+        scale = reach * float(((values - centre) / reach).std()) or 1.0
+        return np.where(self.seen, (self.outcome - centre) / scale, 0.0), centre, scale
+
+    def subsample(self, most: int) -> Array:
+        """Up to `most` rows that have an outcome, in a fixed order, sparing the small arms."""
+        rows = self.order[self.seen[self.order]]
+        if len(rows) <= most or self.study.design.is_dose:
+            return rows[:most]
+        arm = self.study.treatment[rows]
+        counts = np.bincount(arm)
+        quota = np.maximum(counts * most // len(rows), most // (2 * len(counts)))
+        return np.concatenate([rows[arm == a][:size] for a, size in enumerate(quota)])

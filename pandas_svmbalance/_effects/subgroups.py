@@ -1,0 +1,32 @@
+"""The test of whether effects differ between subgroups."""
+
+import numpy as np
+from scipy import special
+
+from .._study import Array
+
+
+def heterogeneity(estimate: Array, covariance: Array, df: Array) -> float:
+    """The p-value of equal effects: a Wald test with Welch's small-sample correction."""
+    count = len(estimate)
+    if count < 2 or not (covariance.diagonal() > 0).all():
+        return np.nan
+    precision = 1 / covariance.diagonal()
+    doubt = ((1 - precision / precision.sum()) ** 2 / df).sum() / (count**2 - 1)
+    steps = np.diff(np.eye(count), axis=0)
+    spread = steps @ covariance @ steps.T
+    if np.linalg.matrix_rank(spread, hermitian=True) < count - 1:  # fewer clusters than groups
+        return np.nan
+    gaps = steps @ estimate
+    statistic = gaps @ np.linalg.solve(spread, gaps) / (count - 1) / (1 + 2 * (count - 2) * doubt)
+    return float(special.fdtrc(count - 1, 1 / (3 * doubt), statistic))
+
+
+def shared_covariance(variance: Array, scores: list[Array], clusters: list[Array]) -> Array:
+    """The covariance of estimates from subgroups that share clusters."""
+    table = np.zeros((len(scores), max(int(ids.max()) for ids in clusters) + 1))
+    for row, values, ids in zip(table, scores, clusters, strict=True):
+        row[ids] = values
+    covariance = table @ table.T
+    np.fill_diagonal(covariance, variance)
+    return covariance

@@ -1,0 +1,95 @@
+"""The matched rows' mean outcome without exposure, from a frame of unexposed rows."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._columns import look_up, read_category, read_column
+from .._errors import ColumnError, DataError, OverlapError, listing
+from .._reading import read_weights
+from .._recall import recall
+from .._study import Array, Column, Study
+from .analysis import Analysis
+from .contrasts import fit_sample
+from .inputs import outcome_column
+
+
+class Unexposed:
+    """A second match, in which the dose study's kept rows are the treated arm."""
+
+    def __init__(self, study: Study, outcomes: list[Column], frame: pd.DataFrame) -> None:
+        design, self.count = study.design, len(study)
+        needed = [column.label for column in outcomes]
+        needed += [] if study.weights is None else [design.sample_weight]
+        if absent := [label for label in needed if label not in frame.columns]:
+            raise ColumnError(f"The reference frame needs the column {listing(map(repr, absent))}.")
+        covariates, exact = _stack(study.covariates, frame), _stack(study.exact, frame)
+        if not covariates:
+            raise DataError(
+                "The reference frame has no rows with any of the covariates, so it cannot be "
+                f"balanced. Give it some of {listing(map(repr, design.covariates))}."
+            )
+        columns: dict[Hashable, Any] = covariates | exact
+        columns[design.treatment] = pd.Categorical.from_codes(
+            np.repeat([1, 0], [len(study), len(frame)]), ["reference", "matched"]
+        )
+        if study.weights is not None:
+            weights = read_weights(look_up(frame, design.sample_weight))
+            columns[design.sample_weight] = np.append(study.weights, weights)
+        stacked = pd.DataFrame(dict(enumerate(columns.values())))
+        stacked.columns = pd.Index(list(columns), tupleize_cols=False)
+        try:
+            stacked.svmbal.match(
+                treatment=design.treatment, covariates=list(covariates), treated="matched",
+                estimand="att", mode=design.mode, exact=list(exact),
+                sample_weight=design.sample_weight, random_state=design.random_state,
+            )  # fmt: skip
+        except OverlapError as error:
+            raise OverlapError(
+                "The reference frame cannot be balanced to the matched rows. Drop the columns at "
+                f"fault from it, or use a dose as the reference. {error}"
+            ) from None
+        self.analysis = Analysis(recall(stacked))
+        self.outcomes = {
+            column.label: np.append(
+                column.values, outcome_column(look_up(frame, column.label)).values
+            )
+            for column in outcomes
+        }
+
+    def mean(self, label: Hashable) -> tuple[float, Array, float, float]:
+        """The mean, each matched row's part in its error, and the rest's variance and df."""
+        rows = self.analysis.study.rows
+        sample = self.analysis.sample(Column(label, "number", self.outcomes[label][rows]))
+        fit = fit_sample(sample, "auto")
+        psi = fit.model.exposure(np.array([0]))
+        errors = fit.errors(psi, keep=True)
+        assert errors.scores is not None
+        shared = errors.scores[0, np.argsort(rows)[: self.count]]
+        rest = max(float(errors.variance[0] - shared @ shared), 0.0)
+        return float(fit.means(psi)[0]), shared, rest, float(errors.df[0])
+
+
+def _stack(columns: tuple[Column, ...], frame: pd.DataFrame) -> dict[Hashable, Any]:
+    """The columns that the frame also fills, with its values after those of the kept rows."""
+    stacked: dict[Hashable, Any] = {}
+    for column in columns:
+        if column.label not in frame.columns:
+            continue
+        series = look_up(frame, column.label)
+        other = read_category(series) if column.is_category else read_column(series)
+        if other.missing.all():
+            continue
+        if other.kind != column.kind:
+            raise DataError(
+                f"Column {column.label!r} is a {column.kind} in the matched rows, but a "
+                f"{other.kind} in the reference frame. Give both the same dtype."
+            )
+        if column.is_category:
+            halves = [pd.Categorical.from_codes(c.values, c.levels) for c in (column, other)]
+            stacked[column.label] = pd.api.types.union_categoricals(halves)
+        else:
+            stacked[column.label] = np.append(column.values, other.values)
+    return stacked
