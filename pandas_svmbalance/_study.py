@@ -33,6 +33,11 @@ class Column:
     def missing(self) -> Array:
         return self.values < 0 if self.is_category else np.isnan(self.values)
 
+    @property
+    def codes(self) -> Array:
+        """A category's codes; for a number, 0 where it has a value and -1 where it is missing."""
+        return self.values if self.is_category else -self.missing.astype(np.int8)
+
     def take(self, rows: Array) -> Self:
         return replace(self, values=self.values.take(rows))
 
@@ -92,6 +97,12 @@ class Study:
             exact=tuple(column.take(rows) for column in self.exact),
             weights=None if self.weights is None else self.weights.take(rows),
         )
+
+    def dose_spread(self) -> tuple[float, float, float, float]:
+        """The dose's mean, standard deviation, minimum and maximum."""
+        dose = self.treatment
+        mean, variance = np.average(dose, weights=self.weights), np.cov(dose, aweights=self.weights)
+        return float(mean), float(np.sqrt(variance)), float(dose.min()), float(dose.max())
 
     def strata(self) -> Array:
         """Number the joint strata of the exact columns from zero."""

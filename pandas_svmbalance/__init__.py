@@ -1,0 +1,35 @@
+"""Balanced subsets of observational data. Importing this package registers `df.svmbal`."""
+
+from . import datasets
+from ._accessor import SVMBalanceAccessor
+from ._errors import (
+    BalanceWarning,
+    ColumnError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    NoMatchError,
+    OverlapError,
+    RecordError,
+    StaleMatchError,
+    SVMBalanceError,
+    SVMBalanceWarning,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BalanceWarning",
+    "ColumnError",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "NoMatchError",
+    "OverlapError",
+    "RecordError",
+    "SVMBalanceAccessor",
+    "SVMBalanceError",
+    "SVMBalanceWarning",
+    "StaleMatchError",
+    "datasets",
+]

@@ -1,0 +1,98 @@
+"""Size against balance, a row per penalty."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ._columns import look_up
+from ._errors import OverlapError
+from ._match import describe
+from ._matching import Matcher, Subset
+from ._progress import showing, tick
+from ._reading import read_study
+from ._recall import Match
+from ._setup import Setup
+from ._solver.qp import check_solver
+
+
+def frontier(
+    frame: pd.DataFrame,
+    treatment: Hashable,
+    covariates: Any,
+    outcome: Hashable | None,
+    *,
+    solver: str,
+    progress: bool | None,
+    **options: Any,
+) -> pd.DataFrame:
+    solver = check_solver(solver)
+    study, left_out = read_study(frame, treatment, covariates, **options)
+    if outcome is not None:
+        look_up(frame, outcome)
+    with showing("Frontier", progress):
+        setup = Setup(study)
+        matcher = Matcher(setup, solver)
+        chosen = matcher.choose("auto")
+        nearest = min(matcher.ladder, key=lambda rung: abs(np.log(rung / chosen)))
+        rows = []
+        for penalty in sorted({*matcher.ladder} - {nearest} | {chosen}, reverse=True):
+            tick()
+            subset = _subset(matcher, penalty, penalty == chosen)
+            if subset is None:
+                continue
+            row = {"penalty": penalty, **_balance(setup, subset), "gacv": matcher.gacv(penalty)}
+            row |= {"balanced": not subset.breaches, "auto": penalty == chosen}
+            if outcome is not None:
+                kept = setup.positions(subset.keep)
+                record = describe(setup, subset, kept, left_out, penalty, solver)
+                row |= _effect(
+                    Match(frame, record, study.take(kept), setup.coded.hashes[kept]), outcome
+                )
+            rows.append(row)
+    if not rows:
+        matcher.match(chosen)  # raises, with the covariates at fault
+    return pd.DataFrame(rows)
+
+
+def _subset(matcher: Matcher, penalty: float, automatic: bool) -> Subset | None:
+    subset = matcher.unconstrained(penalty)
+    if automatic and (subset is None or subset.breaches):
+        # This row shows what `match` returns, which here needs the promise as a constraint.
+        try:
+            return matcher.match(penalty)
+        except OverlapError:
+            return subset
+    return subset
+
+
+def _balance(setup: Setup, subset: Subset) -> dict[str, float]:
+    design, after = setup.design, subset.after
+    size = {"n_kept": int(np.count_nonzero(subset.keep))}
+    if design.is_dose:
+        return size | {"max_corr": np.abs(after.corr).max()}
+    if design.mode == "linear":
+        after = setup.balance(subset.keep, with_ks=True)
+    worst = np.abs(after.smd(setup.before.scale(design))).max()
+    return size | {"max_smd": worst, "max_ks": after.ks.max()}
+
+
+def _effect(match: Match, outcome: Hashable) -> dict[str, float]:
+    from ._effects import effect
+
+    found = effect(
+        match,
+        outcome,
+        measure="difference",
+        adjust="auto",
+        by=None,
+        cluster=None,
+        reference=None,
+        level=0.95,
+    )
+    names = ["estimate", "std_error", "ci_low", "ci_high"]
+    if len(found) == 1:
+        return dict(found[names].iloc[0])
+    arms = match.record.design.arms[1:]
+    return {f"{name}_{arm}": found[name].iloc[at] for at, arm in enumerate(arms) for name in names}

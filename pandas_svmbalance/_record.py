@@ -1,0 +1,117 @@
+"""The match record: one JSON string in the matched frame's `attrs`. See docs/record.md."""
+
+import json
+import zlib
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from ._balance import Balance, Term
+from ._errors import RecordError
+from ._fingerprint import Ruler
+from ._promise import Promise
+from ._study import Design
+
+KEY = "svmbal"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class DoseFacts:
+    """The dose before matching."""
+
+    mean: float
+    sd: float
+    low: float
+    high: float
+    dependence: float
+    p_values: tuple[float | None, ...]  # one for each term
+
+
+@dataclass(frozen=True)
+class Record:
+    design: Design
+    kinds: tuple[str, ...]  # of each covariate
+    levels: tuple[tuple[str, ...], ...]  # of each covariate
+    before: Balance  # its `ks` holds only the worst pair of arms
+    excused: tuple[int, ...]
+    dose: DoseFacts | None
+    rows_before: tuple[int, ...]  # in each arm; one number for a dose
+    rows_kept: tuple[int, ...]
+    no_treatment: int  # rows left out for that reason
+    zero_weight: int
+    strata: int
+    strata_dropped: int
+    strata_dropped_names: tuple[str, ...]  # the first few
+    penalty_rule: str  # "auto", "gacv" or "given"
+    penalty: float | None  # None: the largest subset within the tolerance
+    bound: int | None  # on the rows, of both arms, in any subset within the tolerance
+    solver: str
+    rulers: tuple[Ruler | None, ...]
+    fingerprint: str
+
+    @property
+    def promise(self) -> Promise:
+        return Promise(self.design, self.before, self.excused)
+
+
+def stored_label(label: Hashable) -> Any:
+    """A column label as the record keeps it: itself where JSON can hold it, else its text."""
+    if isinstance(label, tuple):
+        return tuple(map(stored_label, label))
+    plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    return plain if isinstance(plain, str | int | None) else str(plain)
+
+
+def dumps(record: Record) -> str:
+    body = _fields(record)
+    design = body["design"] = _fields(record.design)
+    for name in ("treatment", "covariates", "exact", "sample_weight"):
+        design[name] = stored_label(design[name])
+    body["dose"] = record.dose and _fields(record.dose)
+    body["before"] = {
+        name: value if name == "terms" else np.where(np.isnan(value), None, value).tolist()
+        for name, value in _fields(record.before).items()
+    }
+    text = json.dumps(body, separators=(",", ":"), allow_nan=False)
+    return f'{{"version":{VERSION},"checksum":{zlib.crc32(text.encode())},"match":{text}}}'
+
+
+def loads(text: Any) -> Record:
+    try:
+        stored = json.loads(text)
+        if (version := stored["version"]) <= VERSION:
+            return _read(stored)
+    except (TypeError, ValueError, KeyError, AttributeError):
+        raise RecordError(
+            f"The match record in attrs[{KEY!r}] is damaged. Match the original data again."
+        ) from None
+    raise RecordError(
+        f"The match record has format version {version}, and this release reads up to version "
+        f"{VERSION}. Upgrade pandas-svmbalance to a newer release."
+    )
+
+
+def _read(stored: dict[str, Any]) -> Record:
+    text = json.dumps(stored["match"], separators=(",", ":"))
+    if stored["version"] < 1 or zlib.crc32(text.encode()) != stored["checksum"]:
+        raise ValueError
+    before = stored["match"].pop("before")
+    terms = tuple(Term(*term) for term in before.pop("terms"))
+    body = _frozen(stored["match"])
+    body["design"] = Design(**body["design"])
+    body["dose"] = body["dose"] and DoseFacts(**body["dose"])
+    arrays = {name: np.array(value, dtype=float) for name, value in before.items()}
+    return Record(before=Balance(terms, **arrays), **body)
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

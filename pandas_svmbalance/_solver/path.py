@@ -1,0 +1,146 @@
+"""Solutions along a ladder of penalties, and the rules that choose one.
+
+Each solution is warm-started from the rung before it, counting from a fixed anchor. So it depends
+on its penalty alone, and not on what was solved earlier: a frontier's row and `match` agree.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from .._study import Array
+from .._threads import chunks
+from .newton import share_kept
+from .problem import Problem
+from .relaxation import PRECISION
+from .screening import Point, sketch, solve
+
+_RUNGS = 10  # from the anchor to nearly all rows
+_TIGHTER = (0.25, 0.5)  # rungs below the anchor, as multiples of it
+_MOST_REFITS = 8
+_SAMPLE = 50_000
+
+
+class Path:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        weights = problem.weights.astype(float)
+        # The automatic penalty when no imbalance is left: one half, if the weights are equal.
+        self.anchor = _rounded(0.5 * (weights @ weights) / weights.sum())
+        self._solved: dict[float, tuple[Problem, Point]] = {}
+
+    @cached_property
+    def ladder(self) -> list[float]:
+        """A dozen penalties, ascending to one that keeps nearly every row."""
+        problem = self.problem
+        rows = _spaced(len(problem), 2_000)
+        block, weights = problem.block(rows), problem.weights[rows].astype(float)
+        goal, stands_for = problem.goal, len(problem) / len(rows)
+        pull = (block.total(weights) - weights.sum() * goal.centre) * goal.penalised * stands_for
+        # With every row kept, b = pull / penalty, and a row stays while z . b < 1.
+        top = np.quantile(block.dot(pull) - goal.centre @ pull, 0.95)
+        ratio = max(float(max(top, 0) / self.anchor) ** (1 / (_RUNGS - 1)), 1.3)
+        steps = [*_TIGHTER, *(ratio**rung for rung in range(_RUNGS))]
+        return [_rounded(self.anchor * step) for step in steps]
+
+    def at(self, penalty: float) -> tuple[Problem, Point]:
+        """The problem, refitted to the rows that this penalty keeps, and its solution."""
+        if penalty not in self._solved:
+            self._solved[penalty] = self._solve(penalty)
+        return self._solved[penalty]
+
+    def _solve(self, penalty: float) -> tuple[Problem, Point]:
+        if penalty in (self.anchor, 0):
+            problem, point = self.problem, sketch(self.problem, penalty, None)
+            for _ in range(_MOST_REFITS):
+                if (moved := _refit(problem, point)) is None:
+                    break
+                problem, point = moved, sketch(moved, penalty, _loosened(point))
+        else:
+            below = [] if penalty < 2 * self.anchor else self.ladder
+            parent = max([self.anchor, *(rung for rung in below if rung < penalty)])
+            problem, point = self.at(parent)
+            point = _loosened(point)
+        point = solve(problem, penalty, point, PRECISION)
+        for _ in range(_MOST_REFITS):
+            if (moved := _refit(problem, point)) is None:
+                break
+            problem, point = moved, solve(moved, penalty, _loosened(point), PRECISION)
+        return problem, point
+
+    def automatic(self) -> float:
+        """The penalty that minimises `|mean z of kept rows|^2 + 1 / kept`.
+
+        It is the root of `anchor + |Z'a|^2 / kept - penalty`. Where some imbalance cannot be
+        removed, that function is flat for a long way, so the root is bracketed, not iterated to.
+        """
+        low, at_low = self.anchor, self._shortfall(self.anchor)
+        if at_low <= 0.1 * self.anchor:
+            return low
+        high = _rounded(low + 2 * at_low)
+        while (at_high := self._shortfall(high)) > 0.1 * self.anchor:
+            low, at_low = high, at_high
+            rungs = [rung for rung in self.ladder if rung > 1.5 * high]
+            high = rungs[0] if rungs else _rounded(max(4 * high, high + 2 * at_high))
+        for _ in range(5):
+            if at_high >= -0.1 * self.anchor:
+                break
+            # The secant, kept inside the bracket on the log scale.
+            guess = low + (high - low) * at_low / (at_low - at_high)
+            part = np.clip(np.log(guess / low) / np.log(high / low), 0.2, 0.8)
+            middle = _rounded(low * (high / low) ** part)
+            if high < 1.25 * low or abs(here := self._shortfall(middle)) <= 0.1 * self.anchor:
+                return middle
+            if here > 0:
+                low, at_low = middle, here
+            else:
+                high, at_high = middle, here
+        return high if at_high >= -0.1 * self.anchor else _rounded(np.sqrt(low * high))
+
+    def _shortfall(self, penalty: float) -> float:
+        problem, point = self.at(penalty)
+        if penalty > 1e12:
+            return 0.0
+        return (
+            self.anchor + penalty**2 * problem.goal.ridge(point.b) / max(point.kept, 1e-9) - penalty
+        )
+
+    def gacv(self, penalty: float) -> float:
+        """Generalised approximate cross-validation of the SVM (Wahba, Lin and Zhang)."""
+        problem, point = self.at(penalty)
+        margins = problem.sweep(point.b)[0]
+        share = share_kept(margins, point.width)
+        # Leaving a row out moves its own score by about share * |z|^2 / penalty.
+        influence = share * np.where(margins > 2, 2.0, 1.0) * problem.weights
+        rows = np.flatnonzero(influence)
+        sample = rows[_spaced(len(rows), _SAMPLE)]
+        moved = sum(
+            influence[sample[part]] @ problem.block(sample[part]).squares(problem.goal)
+            for part in chunks(len(sample), 4_096)
+        )
+        moved *= len(rows) / max(len(sample), 1) / penalty
+        return float((np.maximum(margins, 0) @ problem.weights + moved) / problem.weights.sum())
+
+
+def _rounded(penalty: float) -> float:
+    """Three digits, so that a printed penalty can be passed back."""
+    return float(f"{penalty:.3g}")
+
+
+def _spaced(length: int, most: int) -> Array:
+    return np.arange(0, length, length // most + 1)
+
+
+def _loosened(point: Point) -> Point:
+    """Newton's method travels further in a wider band."""
+    return replace(point, width=min(4 * point.width, 2.0))
+
+
+def _refit(problem: Problem, point: Point) -> Problem | None:
+    if problem.refit is None:
+        return None
+    rows = _spaced(len(problem), _SAMPLE // 2)
+    margins = 1 + problem.goal.level(point.b) - problem.block(rows).dot(point.b)
+    mass = share_kept(margins, point.width) * problem.weights[rows]
+    return problem.refit(rows[mass > 0], mass[mass > 0])

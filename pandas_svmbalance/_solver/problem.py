@@ -1,0 +1,155 @@
+"""The problem to solve, and the only two ways in which the solver touches its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from .._study import Array
+
+Rule = Callable[[Array, slice], Array]
+
+
+@dataclass(frozen=True)
+class Block:
+    """The features of some rows, in memory: dense columns, then any sparse ones."""
+
+    dense: Array
+    sparse: Any = None
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def take(self, rows: Array) -> "Block":
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Block(self.dense.take(rows, axis=0), sparse)
+
+    def dot(self, b: Array) -> Array:
+        width = self.dense.shape[1]
+        product = (self.dense @ b[:width].astype(self.dense.dtype)).astype(float)
+        return product if self.sparse is None else product + self.sparse @ b[width:]
+
+    def total(self, mass: Array) -> Array:
+        total = (mass.astype(self.dense.dtype) @ self.dense).astype(float)
+        return total if self.sparse is None else np.concatenate([total, mass @ self.sparse])
+
+    def columns(self, wanted: Array) -> Array:
+        """Some columns (ascending), as a dense float64 matrix."""
+        width = self.dense.shape[1]
+        dense = self.dense.take(wanted[wanted < width], axis=1).astype(float)
+        if self.sparse is None:
+            return dense
+        return np.hstack([dense, self.sparse[:, wanted[wanted >= width] - width].toarray()])
+
+    def gram(self, wanted: Array, centre: Array) -> Array:
+        """Inner products between rows, over the centred columns in the mask `wanted`."""
+        width = self.dense.shape[1]
+        dense = (self.dense - centre[:width]) * wanted[:width]
+        gram = dense @ dense.T
+        if self.sparse is not None:
+            sparse, middle = self.sparse[:, wanted[width:]], centre[width:][wanted[width:]]
+            lean = sparse @ middle
+            gram += (sparse @ sparse.T).toarray() - lean[:, None] - lean + middle @ middle
+        return gram
+
+    def squares(self, goal: "Goal") -> Array:
+        """Each row's squared length, over the centred and penalised columns."""
+        sparse = None if self.sparse is None else self.sparse.power(2)
+        centre = goal.centre * goal.penalised
+        plain = Block(self.dense**2, sparse).dot(goal.penalised.astype(float))
+        return plain - 2 * self.dot(centre) + centre @ centre
+
+
+class Features(Protocol):
+    """Rows of features that may be too many to hold at once."""
+
+    def block(self, rows: Array) -> Block: ...
+
+    def sweep(self, b: Array, level: float, rule: Rule | None) -> tuple[Array, Array]:
+        """In one pass: `level - Z b`, and the sum of the rows, weighted by `rule` of that."""
+        ...
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is asked of each feature's mean."""
+
+    centre: Array
+    radius: Array
+    penalised: Array
+    disjoint: int = 0  # the last features are sparse, and no row has two of them
+
+    def level(self, b: Array) -> float:
+        return float(self.centre @ b + self.radius @ np.abs(b))
+
+    def ridge(self, b: Array) -> float:
+        return float(b**2 @ self.penalised)
+
+    def excess(self, total: Array, kept: float) -> Array:
+        """How far each constrained feature's sum is past its limit."""
+        past = np.abs(total - kept * self.centre) - kept * self.radius
+        return np.where(self.penalised, 0.0, np.maximum(past, 0.0))
+
+    def value(self, total: Array, kept: float, penalty: float) -> float:
+        """The objective of the selection with these sums."""
+        if penalty == 0:
+            return kept
+        return kept - self.ridge(total - kept * self.centre) / (2 * penalty)
+
+
+@dataclass(frozen=True)
+class Quotas:
+    """Cells whose kept weight must be as near as whole rows allow to what the goal asks."""
+
+    cells: Array
+    shares: Array | None = None  # of the kept weight, for each cell
+    sides: Array | None = None  # +1 or -1: instead of shares, a cell's two sides must be equal
+
+
+@dataclass(frozen=True)
+class Problem:
+    features: Features
+    goal: Goal
+    weights: Array  # zero bars a row
+    leverage: Array  # roughly, the length of each row's features
+    seed: int
+    quotas: Quotas | None = None
+    # Features that depend on the rows kept: given a sample of those and their weights, this
+    # returns the updated problem, or None once they have settled.
+    refit: Callable[[Array, Array], Self | None] | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def draws(self) -> Array:
+        """A uniform number for each row, which breaks ties."""
+        return np.random.default_rng(self.seed).random(len(self), dtype=np.float32)
+
+    @cached_property
+    def capacity(self) -> int:
+        """How many rows to work on at once."""
+        sparse = self.goal.disjoint
+        dense = len(self.goal.centre) - sparse
+        return int(max(2_000, 16 * dense, 2 * np.sqrt(len(self) * dense)) + 8 * sparse)
+
+    @property
+    def is_small(self) -> bool:
+        return len(self) <= 2 * self.capacity
+
+    @cached_property
+    def whole(self) -> Block:
+        return self.features.block(np.arange(len(self)))
+
+    def block(self, rows: Array) -> Block:
+        return self.whole.take(rows) if self.is_small else self.features.block(rows)
+
+    def sweep(self, b: Array, rule: Rule | None = None) -> tuple[Array, Array]:
+        """Every row's margin, and the sum of the rows weighted by `rule` of their margins."""
+        level = 1 + self.goal.level(b)
+        if not self.is_small:
+            return self.features.sweep(b, level, rule)
+        margins = level - self.whole.dot(b)
+        return margins, self.whole.total(rule(margins, slice(None))) if rule else np.empty(0)

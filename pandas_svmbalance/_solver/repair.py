@@ -1,0 +1,105 @@
+"""Swap rows in and out until every constraint holds: a tabu search at a fixed size."""
+
+import numpy as np
+
+from .._study import Array
+from .problem import Goal
+from .selection import Pool
+
+_MOST_COLUMNS = 600
+_REACH = 0.5  # in standard deviations: the slack below which a constraint steers the search
+
+
+def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -> tuple[bool, int]:
+    """Whether the pool now meets the constraints, and how many moves that took."""
+    boxed = np.flatnonzero(goal.radius > 0)
+    if not goal.excess(pool.total, pool.kept)[boxed].any():
+        return True, 0
+    if pool.chosen.all() or not pool.chosen.any():
+        return False, 0
+    slack = pool.kept * goal.radius - np.abs(pool.total - pool.kept * goal.centre)
+    watched = np.sort(boxed[np.argsort(slack[boxed], kind="stable")[:_MOST_COLUMNS]])
+    radius, weights = goal.radius[watched], pool.weights
+    rows = (pool.block.columns(watched) - goal.centre[watched]) * weights[:, None]
+    sums, limit = (pool.total - pool.kept * goal.centre)[watched], pool.kept * radius
+    if (weights == weights[0]).all():
+        sums, limit = _reachable(rows, pool.charges, sums, limit)
+        if (limit < 0).any():
+            return False, 0
+
+    start = pool.chosen.copy()
+    single = rows.astype(np.float32)
+    squares, priority = single**2, np.ones(len(watched))
+    frozen = np.zeros(len(weights), dtype=int)
+    best, moves, last_gain = np.inf, 0, 0
+    while (excess := np.maximum(np.abs(sums) - limit, 0)).any() and moves - last_gain <= patience:
+        if excess.sum() < 0.98 * best:
+            best, last_gain = excess.sum(), moves
+        moves += 1
+        thawed = frozen < moves
+        leaving, coming = (
+            np.flatnonzero(pool.chosen & thawed),
+            np.flatnonzero(~pool.chosen & thawed),
+        )
+        if not len(leaving) or not len(coming):
+            continue
+
+        # A quadratic stand-in ranks all swaps in one product; the best few are then judged exactly.
+        room = np.maximum(limit - np.abs(sums), 0)
+        inner = limit - np.minimum(limit, _REACH * random.random(len(limit)))
+        stiffness = (priority / (1 + room / _REACH) ** 2).astype(np.float32)
+        lean = single @ (2 * stiffness * (sums - sums.clip(-inner, inner))).astype(np.float32)
+        length = squares @ stiffness
+        guess = (single[leaving] * (-2 * stiffness)) @ single[coming].T
+        guess += (length - lean)[leaving, None]
+        guess += (length + lean)[coming]
+        if pool.charges.any():
+            guess[~pool.may_flip(leaving, coming)] = np.inf
+        first, second = _shortlist(guess)
+        if not len(first):
+            continue
+        first, second = leaving[first], coming[second]
+        after = np.abs(sums + rows[second] - rows[first])
+        after -= limit + np.outer(weights[second] - weights[first], radius)
+        pick = int((np.maximum(after, 0) @ priority).argmin())
+        out, into = int(first[pick]), int(second[pick])
+
+        if np.maximum(after[pick], 0) @ priority >= excess @ priority:
+            priority[excess > 0] *= 1.3  # stuck: lean harder on what is still broken
+            priority = (priority / priority.min()) ** 0.97
+        sums = sums + rows[into] - rows[out]
+        limit = limit + radius * (weights[into] - weights[out])
+        pool.flip([out, into])
+        tenure = 1 + min(start.sum(), (~start).sum(), 24) // 4
+        frozen[[out, into]] = moves + random.integers(1, tenure + 1, 2)
+    return not (goal.excess(pool.total, pool.kept)[boxed] > 1e-5).any(), moves
+
+
+def _shortlist(guess: Array) -> tuple[Array, Array]:
+    """The few best partners of each row of `guess`."""
+    each = np.arange(len(guess))
+    first, second = [], []
+    for _ in range(int(np.clip(160 // len(each), 2, 8))):
+        partner = guess.argmin(axis=1)
+        possible = guess[each, partner] < np.inf
+        first.append(each[possible])
+        second.append(partner[possible])
+        guess[each, partner] = np.inf
+    return np.concatenate(first), np.concatenate(second)
+
+
+def _reachable(rows: Array, charges: Array, sums: Array, limit: Array) -> tuple[Array, Array]:
+    """Tighten each limit to the sums that swaps can reach, where those form a lattice.
+
+    A binary covariate's sum moves in whole steps, which rules out many sizes at once.
+    """
+    minus = charges < 0
+    apart = np.abs(rows - np.where(minus[:, None], rows[minus.argmax()], rows[minus.argmin()]))
+    step = np.where(apart > 1e-4, apart, 1e9).min(axis=0)
+    multiples = apart / step
+    lattice = np.abs(multiples - multiples.round()).max(axis=0) < 1e-4
+    low = np.where(lattice, sums + step * np.ceil((-limit - sums) / step), -limit)
+    high = np.where(lattice, sums + step * np.floor((limit - sums) / step), limit)
+    # A little play either side absorbs round-off, and admits no other point of the lattice.
+    play = np.where(lattice & (low <= high), 0.01 * np.minimum(step, 1), 0.0)
+    return sums - (low + high) / 2, (high - low) / 2 + play
