@@ -10,8 +10,9 @@ from .._errors import DataError
 from .._study import Array
 from .crossfit import cross_fitted
 from .fit import Errors, Fit
+from .flexible import flexible
 from .inputs import is_binary
-from .model import choose
+from .model import linear, unadjusted
 from .sample import Sample
 
 MEASURES = ("difference", "ratio", "odds_ratio")
@@ -48,11 +49,14 @@ class Estimates:
 
 def fit_sample(sample: Sample, adjust: Any) -> Fit:
     _check_sizes(sample)
-    model = choose(sample, adjust) if isinstance(adjust, str) else cross_fitted(sample, adjust)
-    fit = Fit(sample, model)
-    if isinstance(adjust, str) and adjust == "linear":
-        _check_room(fit)
-    return fit
+    if not isinstance(adjust, str):
+        return Fit(sample, cross_fitted(sample, adjust))
+    if adjust == "none":
+        return Fit(sample, unadjusted(sample))
+    if adjust == "linear":
+        _check_room(fit := Fit(sample, linear(sample)))
+        return fit
+    return Fit(sample, flexible(sample, kernel=adjust == "kernel"))
 
 
 def _check_sizes(sample: Sample) -> None:

@@ -8,18 +8,18 @@ import numpy as np
 
 from .._errors import DataError
 from .._study import Array
-from .model import Model, choose
+from .model import Model, unadjusted
 from .sample import Sample
-from .variables import Variables
+from .variables import MOST_LEVELS, Variables
 
 FOLDS = 5
 
 
 def cross_fitted(sample: Sample, regressor: Any) -> Model:
     """The unadjusted model, with out-of-fold predictions as its offset."""
-    study, order, model = sample.study, sample.order, choose(sample, "none")
+    study, order, model = sample.study, sample.order, unadjusted(sample)
     _, centre, scale = sample.scaled
-    variables = Variables(study, order, every_level=True)
+    variables = Variables(study, order, most=5 * MOST_LEVELS)
     if not variables.count:
         return model
     x, y, seen = variables(order).T, sample.outcome[order], sample.seen[order]

@@ -77,7 +77,8 @@ def _grid(kept: Array, zero_mass: bool) -> Array:
     if len(pd.unique(kept[:1000])) <= POINTS and len(values := np.unique(kept)) <= POINTS:
         return values
     exposed = kept[kept != 0] if zero_mass else kept
-    grid = np.linspace(*np.quantile(exposed, [0.01, 0.99]), POINTS)
+    low, high = np.quantile(exposed, [0.01, 0.99])
+    grid = np.linspace(low, high, POINTS)
     return np.union1d(grid, [0.0] if len(exposed) < len(kept) else [])
 
 

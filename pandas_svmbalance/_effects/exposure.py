@@ -6,8 +6,10 @@ Calling a basis gives a row for each function. Row 0 is the constant.
 import numpy as np
 
 from .._study import Array
+from .sample import Sample
 
-MOST_KNOTS = 12
+MOST_KNOTS = 16
+_MOST_DOSES = 20_000
 
 
 class ArmBasis:
@@ -38,9 +40,7 @@ class DoseBasis:
         exposed = dose[dose != 0] if zero_mass else dose
         self.jump = bend and len(exposed) < len(dose) and len(np.unique(exposed)) > 1
         self.free = [0, 1, 2] if self.jump else [0, 1]
-        grid = np.linspace(0, 1, int(np.clip(len(exposed) // 10, 3, MOST_KNOTS)) if bend else 2)
-        knots = np.quantile((exposed - self.centre) / self.scale, grid, method="inverted_cdf")
-        self.knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+        self.knots = _knots((exposed - self.centre) / self.scale) if bend else np.empty(0)
 
         raw, free = self._raw(dose), len(self.free)
         self.mix = np.eye(len(raw))
@@ -62,11 +62,32 @@ class DoseBasis:
             row = rise * rise * rise / (3 * (b - a)) + (b - a) * np.maximum(t - b, 0)
             row += fall * fall * (1 - fall / (3 * (c - b))) + (c - b) * np.maximum(t - c, 0)
             # Sparse doses may bend less in each unit, or a long tail would take all the freedom.
-            rows.append(row / (c - a) ** 1.5)
+            rows.append(row / (c - a))
         return np.array(rows)
 
     def __call__(self, dose: Array) -> Array:
         return self.mix @ self._raw(dose)
 
 
+def _knots(dose: Array) -> Array:
+    """Doses spaced half by rank and half by size, so that a thin tail can bend too."""
+    values, counts = np.unique(dose, return_counts=True)
+    rank = (counts.cumsum() - counts / 2) / len(dose)
+    size = np.clip(values, *np.interp([0.005, 0.995], rank, values))
+    place = rank + (size - size[0]) / (size[-1] - size[0] or 1.0)
+    wanted = np.linspace(place[0], place[-1], int(np.clip(len(dose) // 10, 3, MOST_KNOTS)))
+    knots = values[np.rint(np.interp(wanted, place, np.arange(len(values)))).astype(int)]
+    return knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+
+
 Exposure = ArmBasis | DoseBasis
+
+
+def exposure_of(sample: Sample, *, bend: bool) -> Exposure:
+    """The basis for the rows that have an outcome; a dose's is a line unless it may `bend`."""
+    design, treatment = sample.study.design, sample.study.treatment[sample.seen]
+    if not design.is_dose:
+        return ArmBasis(treatment, len(design.arms))
+    ranks = np.linspace(0, len(treatment) - 1, min(len(treatment), _MOST_DOSES))
+    doses = np.sort(treatment)[np.rint(ranks).astype(np.intp)]
+    return DoseBasis(doses, zero_mass=design.zero_mass, bend=bend)

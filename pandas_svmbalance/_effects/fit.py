@@ -11,16 +11,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
 from .._study import Array
 from . import ridge
-from .intercepts import group_sums
+from .intercepts import Absorbed
 from .model import Model
 from .sample import Sample
 
-F = dict(hc=0.5, k=0)
 CHUNK = 1 << 20  # cells of the design matrix held at once
+_SEARCH_COST = 3  # further degrees of freedom that a term costs for having been picked
 
 
 @dataclass(frozen=True)
@@ -39,37 +38,28 @@ class Fit:
         self.sample, self.model = sample, model
         self.y, self.centre, self.scale = sample.scaled
         self._cache: list[tuple[Array, Array, Array]] = []
-        size, groups = len(model.penalty), model.groups
-        self.group_count = 0 if groups is None else int(groups.max()) + 1
         if model.offset is not None:
             psi = model.exposure(sample.study.treatment)
             self.y = self.y - np.einsum("ij,ij->j", model.offset, psi)
+        size = len(model.penalty)
+        self.groups = None
+        if model.groups is not None:
+            self.groups = Absorbed(model.groups, model.group_penalty, sample, self.y, size)
 
         gram, moment, self.average = np.zeros((size, size)), np.zeros(size), np.zeros(size)
-        sums = np.zeros((size, self.group_count))
         for rows, part, design in self._chunks():
             weights = sample.weights[rows]
             rooted = design if (weights == 1).all() else design * np.sqrt(weights)
             gram += rooted @ rooted.T
             moment += design @ (weights * self.y[rows])
             self.average += part @ sample.target[rows]
-            if groups is not None:
-                sums += group_sums(design, groups[rows], weights, self.group_count)
-        total, count = float(sample.weights @ self.y**2), float(sample.seen.sum())
-
-        if groups is not None:
-            # Eliminate the groups' intercepts from the normal equations.
-            mass = np.bincount(groups, sample.weights)
-            self.mass = mass + model.group_penalty
-            self.group_terms = sums / self.mass
-            self.group_y = np.bincount(groups, sample.weights * self.y) / self.mass
-            self.group_share = np.bincount(groups, sample.target)
-            gram -= self.group_terms @ sums.T
-            moment -= sums @ self.group_y
-            total -= float(self.mass @ self.group_y**2)
-            count -= float((mass / self.mass).sum())
-        self.ridge = ridge.solve(gram, moment, total, count, model.penalty)
-        self.spare = count - float(self.ridge.freedom.sum())
+            if self.groups:
+                self.groups.add(rows, design, weights)
+        problem = ridge.Problem(gram, moment, sample.weights @ self.y**2, sample.seen.sum())
+        if self.groups:
+            problem = self.groups.eliminate(problem)
+        self.ridge = problem.solve(model.penalty, refine=0 if model.tuned else 2)
+        self.spare = float(problem.rows - self.ridge.freedom.sum())
 
     def _chunks(self) -> Iterator[tuple[Array, Array, Array]]:
         """Whole clusters of rows, with their terms' covariate parts and the terms themselves."""
@@ -100,70 +90,55 @@ class Fit:
         effects = np.bincount(model.exposures, beta * self.average, minlength=len(psi))
         if model.offset is not None:
             effects += model.offset @ self.sample.target
-        if model.groups is not None:
-            effects[0] += self.group_share @ (self.group_y - beta @ self.group_terms)
+        if self.groups:
+            effects[0] += self.groups.share @ self.groups.intercepts(beta)
         return self.scale * effects @ psi + self.centre * psi[0]
 
     def errors(self, psi: Array, *, extra: Array | None = None, keep: bool = False) -> Errors:
         """The errors of `means(psi)`. `extra` adds to each row's part; `keep` returns the parts."""
-        sample, model, fit = self.sample, self.model, self.ridge
-        beta, groups, count = fit.coefficients, model.groups, psi.shape[1]
-        per_term = psi[model.exposures].T
-        wanted = per_term * self.average
-        if groups is not None:
-            wanted -= np.outer(psi[0], self.group_terms @ self.group_share)
-            intercepts = self.group_y - beta @ self.group_terms
-            intercepts -= self.group_share @ intercepts
-        direction, effect = wanted @ fit.inverse, per_term * beta
-        variance = direction**2 @ fit.penalty
-        if groups is not None:
-            lift = np.outer(psi[0], self.group_share / self.mass)
-            missed = lift - direction @ self.group_terms
-            variance += model.group_penalty * (missed**2).sum(axis=1)
-        variance *= fit.variance if model.tuned else 0.0
-        offset_mean = 0 if model.offset is None else (model.offset @ sample.target)[:, None]
+        sample, model, fit, groups = self.sample, self.model, self.ridge, self.groups
+        wanted = psi[model.exposures].T * self.average
+        if groups:
+            wanted -= np.outer(psi[0], groups.terms @ groups.share)
+        direction = wanted @ fit.inverse
+        variance = self._penalty_bias(direction, psi[0])
+        inflation = np.sqrt(1 + _SEARCH_COST * model.found / max(self.spare, 1))
 
-        classical, first, second = np.zeros((3, count))
+        classical, first, second = np.zeros((3, psi.shape[1]))
         kept = []
         for rows, part, design in self._chunks():
-            weights, target, y = sample.weights[rows], sample.target[rows], self.y[rows]
-            spread = effect @ part - (effect @ self.average)[:, None]
-            if model.offset is not None:
-                spread += psi.T @ (model.offset[:, rows] - offset_mean)
-            if groups is not None:
-                group = groups[rows]
-                design, y = design - self.group_terms[:, group], y - self.group_y[group]
-                spread += np.outer(psi[0], intercepts[group])
-            spread *= sample.target_spread * target
+            y, target, weights = self.y[rows], sample.target[rows], sample.weights[rows]
+            spread = self._departures(psi, rows, part) * (sample.target_spread * target)
             if extra is not None:
                 spread += extra[rows] / self.scale
-            unit = direction @ design
-            if groups is not None:
-                unit += lift[:, group]
+            lift: Array | float = 0.0
+            if groups:
+                at = groups.codes[rows]
+                design, y = design - groups.terms[:, at], y - groups.y[at]
+                lift = np.outer(psi[0], groups.share[at] / groups.mass[at])
+            unit = direction @ design + lift
             gamma = unit * weights
-            noise, size, exposed = gamma * (y - beta @ design), np.abs(gamma), gamma * unit
+            noise, size, exposed = gamma * (y - fit.coefficients @ design), abs(gamma), gamma * unit
 
             if sample.clusters is None:
-                leverage = np.einsum("ij,ij->j", fit.inverse @ design, design)
-                leverage = weights * (leverage + (0 if groups is None else 1 / self.mass[group]))
+                leverage = weights * np.einsum("ij,ij->j", fit.inverse @ design, design)
+                absorbed = weights / groups.mass[at] if groups else 0
             else:
                 starts = np.flatnonzero(np.diff(sample.clusters[rows], prepend=-1))
                 noise, size, exposed, spread, target = (
                     np.add.reduceat(values, starts, axis=-1)
                     for values in (noise, size, exposed, spread, target)
                 )
-                leverage = np.array([self._explained(g, design, rows, starts) for g in gamma])
-                leverage /= np.maximum(exposed, 1e-300)
                 spread /= np.sqrt(np.maximum(1 - target, 0.01))
-            # A row that the model fits exactly shows no noise: give it the average noise.
-            exact = leverage > 0.999
-            room = np.where(exact, 1.0, 1 - leverage)
-            scores = (
-                noise
-                / room ** (F["hc"] if model.tuned else 0.5)
-                * (1 + F["k"] * model.found / max(self.spare, 1)) ** 0.5
-                + spread
-            )
+                hidden = self._hidden_noise(gamma, design, rows, starts)
+                leverage, absorbed = hidden / np.maximum(exposed, 1e-300)
+
+            # A row that the model fits exactly shows no noise: it is given the average noise.
+            exact = leverage + absorbed > 0.999
+            room = np.where(exact, 1.0, 1 - leverage - absorbed)
+            # HC2, or HC3 for the terms of a model that was tuned to these outcomes.
+            shrunk = room * room / np.where(exact, 1.0, 1 - absorbed) if model.tuned else room
+            scores = noise * (inflation / np.sqrt(shrunk)) + spread
             variance += np.einsum("ij,ij->i", scores, scores)
             if exact.any():
                 variance += fit.variance * (exposed * exact).sum(axis=1)
@@ -173,22 +148,40 @@ class Fit:
             second += np.einsum("ij,ij->i", size / room, size)
             if keep:
                 kept.append(scores)
-        df = np.clip(first**2 / np.maximum(second, 1e-300), 1.0, max(self.spare, 1.0))
+        spare = max(self.spare, 1.0)
         return Errors(
             self.scale**2 * variance,
-            df,
-            self.scale * np.sqrt(classical * fit.variance * max(self.spare, 1.0)),
+            np.clip(first**2 / np.maximum(second, 1e-300), 1.0, spare),  # Satterthwaite's
+            self.scale * np.sqrt(classical * fit.variance * spare),
             self.scale * np.hstack(kept) if keep else None,
         )
 
-    def _explained(self, gamma: Array, design: Array, rows: Array, starts: Array) -> Array:
-        """`gamma' H gamma` in each cluster: the noise that the fit hides from its residuals."""
-        sums = np.add.reduceat(design * gamma, starts, axis=1)
-        explained = np.einsum("ij,ij->j", self.ridge.inverse @ sums, sums)
-        if self.model.groups is not None:
-            cluster = np.searchsorted(starts, np.arange(len(rows)), side="right") - 1
-            cells = sparse.csr_array(
-                (gamma, (cluster, self.model.groups[rows])), (len(starts), self.group_count)
-            )
-            explained += cells.multiply(cells) @ (1 / self.mass)
-        return explained
+    def _penalty_bias(self, direction: Array, total: Array) -> Array:
+        """The squared bias to expect of coefficients as large as their penalties suggest."""
+        bias = direction**2 @ self.ridge.penalty
+        if groups := self.groups:
+            missed = np.outer(total, groups.share / groups.mass) - direction @ groups.terms
+            bias += self.model.group_penalty * (missed**2).sum(axis=1)
+        return bias * (self.ridge.variance if self.model.tuned else 0.0)
+
+    def _departures(self, psi: Array, rows: Array, part: Array) -> Array:
+        """How far each row's own prediction is from the target's."""
+        model, beta = self.model, self.ridge.coefficients
+        slopes = psi[model.exposures].T * beta
+        gaps = slopes @ part - (slopes @ self.average)[:, None]
+        if model.offset is not None:
+            gaps += psi.T @ (model.offset[:, rows] - (model.offset @ self.sample.target)[:, None])
+        if groups := self.groups:
+            intercepts = groups.intercepts(beta)
+            gaps += np.outer(psi[0], intercepts[groups.codes[rows]] - groups.share @ intercepts)
+        return gaps
+
+    def _hidden_noise(self, gamma: Array, design: Array, rows: Array, starts: Array) -> Array:
+        """`gamma' H gamma` in each cluster, for the terms' and the groups' parts of the hat H."""
+        hidden = np.zeros((2, len(gamma), len(starts)))
+        for at, weights in enumerate(gamma):
+            sums = np.add.reduceat(design * weights, starts, axis=1)
+            hidden[0, at] = np.einsum("ij,ij->j", self.ridge.inverse @ sums, sums)
+            if self.groups:
+                hidden[1, at] = self.groups.hidden_noise(weights, rows, starts)
+        return hidden

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from .._study import Array
+from .ridge import Problem
+from .sample import Sample
 
 
 def group_sums(values: Array, groups: Array, weights: Array, count: int) -> Array:
@@ -17,8 +19,8 @@ def group_sums(values: Array, groups: Array, weights: Array, count: int) -> Arra
 class Intercepts:
     """A ridge-penalised intercept for each group, or nothing if there are no `groups`."""
 
-    def __init__(self, groups: Array | None, weights: Array, penalty: float) -> None:
-        self.groups, self.weights, self.penalty = groups, weights, penalty
+    def __init__(self, groups: Array | None = None, penalty: float = 0.0) -> None:
+        self.groups, self.penalty = groups, penalty
 
     @classmethod
     def estimate(cls, groups: Array, residual: Array) -> Self:
@@ -33,13 +35,48 @@ class Intercepts:
             between = (explained - (len(size) - 1) * noise) / (rows - size @ size / rows)
             if between * penalty > noise:
                 penalty = max(noise / between, 1e-6)
-        return cls(groups, np.ones(rows), penalty)
+        return cls(groups, penalty)
 
     def within(self, values: Array) -> Array:
         """Take out part of each group's mean, so that least squares allows for the intercepts."""
-        if self.groups is None:
+        if self.groups is None or not len(values):
             return values
         size = np.bincount(self.groups)
         share = 1 - np.sqrt(self.penalty / (size + self.penalty))
-        sums = group_sums(values, self.groups, self.weights, len(size))
+        sums = group_sums(values, self.groups, np.ones(len(self.groups)), len(size))
         return values - (sums * share / size).take(self.groups, axis=-1)
+
+
+class Absorbed:
+    """The groups' intercepts in a weighted fit, eliminated from its normal equations."""
+
+    def __init__(self, codes: Array, penalty: float, sample: Sample, y: Array, size: int) -> None:
+        self.codes, self.share = codes, np.bincount(codes, sample.target)
+        weight = np.bincount(codes, sample.weights)
+        self.mass = weight + penalty
+        self.freedom = (weight / self.mass).sum()
+        # Each group's shrunken mean of the outcome and of the terms.
+        self.y = np.bincount(codes, sample.weights * y) / self.mass
+        self.terms = np.zeros((size, len(weight)))
+
+    def add(self, rows: Array, design: Array, weights: Array) -> None:
+        codes = self.codes[rows]
+        self.terms += group_sums(design, codes, weights / self.mass[codes], len(self.mass))
+
+    def eliminate(self, problem: Problem) -> Problem:
+        sums = self.terms * self.mass
+        return Problem(
+            problem.gram - sums @ self.terms.T,
+            problem.moment - sums @ self.y,
+            problem.total - self.mass @ self.y**2,
+            problem.rows - self.freedom,
+        )
+
+    def intercepts(self, coefficients: Array) -> Array:
+        return self.y - coefficients @ self.terms
+
+    def hidden_noise(self, gamma: Array, rows: Array, starts: Array) -> Array:
+        cluster = np.searchsorted(starts, np.arange(len(rows)), side="right") - 1
+        shape = len(starts), len(self.mass)
+        cells = sparse.csr_array((gamma, (cluster, self.codes[rows])), shape)
+        return cells.multiply(cells) @ (1 / self.mass)

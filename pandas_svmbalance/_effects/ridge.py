@@ -5,6 +5,7 @@ a few dozen rows.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,7 +13,6 @@ from scipy.linalg import lapack
 from .._study import Array
 
 FREE = 0  # the block that is not penalised
-ROUNDS = 6
 
 
 def inverse(gram: Array, penalty: Array) -> Array:
@@ -39,30 +39,31 @@ class Ridge:
         return 1 - self.penalty * self.inverse.diagonal()
 
 
-def solve(gram: Array, moment: Array, total: float, rows: float, penalty: Array) -> Ridge:
-    """Fit from the terms' Gram matrix, their products with the outcome, and its sum of squares."""
-    inverted = inverse(gram, penalty)
-    coefficients = inverted @ moment
-    left = total - coefficients @ (moment + penalty * coefficients)
-    spare = rows - len(penalty) + penalty @ inverted.diagonal()
-    return Ridge(penalty, inverted, coefficients, max(left, 1e-12 * total) / max(spare, 1.0))
+class Problem(NamedTuple):
+    gram: Array  # of the terms
+    moment: Array  # their products with the outcome
+    total: float  # the outcome's sum of squares
+    rows: float
 
+    def solve(self, penalty: Array, *, refine: int = 0) -> Ridge:
+        """Each step of `refine` takes out most of a tiny penalty's pull, and of rounding error."""
+        inverted = inverse(self.gram, penalty)
+        coefficients = inverted @ self.moment
+        for _ in range(refine):
+            coefficients += inverted @ (self.moment - self.gram @ coefficients)
+        left = self.total - coefficients @ (2 * self.moment - self.gram @ coefficients)
+        spare = self.rows - len(penalty) + penalty @ inverted.diagonal()
+        variance = max(left, 1e-12 * self.total, 1e-100) / max(spare, 1.0)
+        return Ridge(penalty, inverted, coefficients, variance)
 
-def tune(
-    gram: Array, moment: Array, total: float, rows: float, block: Array, penalty: Array,
-    rounds: int = ROUNDS,
-) -> Ridge:  # fmt: skip
-    """Improve the penalties by MacKay's fixed-point steps.
-
-    A weak prior worth half a term holds each block near "as strong as the noise", which keeps a
-    penalty from running to zero or infinity on little evidence.
-    """
-    size = np.maximum(np.bincount(block), 1)
-    fit = solve(gram, moment, total, rows, penalty)
-    for _ in range(rounds):
-        used = np.maximum(np.bincount(block, fit.freedom), 1e-6)
-        strength = np.bincount(block, fit.coefficients**2) / max(fit.variance, 1e-300)
-        penalties = np.clip(used / np.maximum(strength, 1e-300), 1e-6, 10 * rows * np.sqrt(size))
-        penalties[FREE] = 0
-        fit = solve(gram, moment, total, rows, penalties[block])
-    return fit
+    def tune(self, block: Array, penalty: Array, rounds: int) -> Ridge:
+        """Improve the penalty of each block by MacKay's fixed-point steps."""
+        most = 10 * self.rows * np.sqrt(np.maximum(np.bincount(block), 1))
+        fit = self.solve(penalty)
+        for _ in range(rounds):
+            used = np.maximum(np.bincount(block, fit.freedom), 1e-6)
+            strength = np.bincount(block, fit.coefficients**2) / fit.variance
+            penalties = np.clip(used / np.maximum(strength, 1e-100), 1e-6, most)
+            penalties[FREE] = 0
+            fit = self.solve(penalties[block])
+        return fit

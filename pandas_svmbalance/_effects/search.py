@@ -5,28 +5,22 @@ from collections.abc import Callable
 import numpy as np
 
 from .._study import Array
-from .ridge import solve
-from .terms import Shapes, Term, products, term
+from .ridge import Problem
+from .terms import Shapes, Term, evaluate, term
 
-P = dict(
-    rounds=8,
-    short=100,
-    add=20,
-    enter=12.0,
-    inter=1.4,
-    robust=0.6,
-    stay=0.7,
-    parents=40,
-    knots=20,
-    pen=1.0,
-    per=20,
-)
+_MOST_KNOTS, _ROWS_PER_KNOT = 20, 20
+_ROUNDS, _PARENTS, _SHORT_LIST, _MOST_ADDED = 8, 40, 100, 20
+_PENALTY = 1.0  # on each term that is found: as much as one row
+
+# The squared t statistic that a term needs. Products have more rivals, and so more luck.
+_ENTER, _STAY, _SCREEN = 11.0, 7.7, 4.4
+_PRODUCT, _WITH_TREATMENT = 1.4, 1.5
 
 
 def candidate_shapes(z: Array, chosen: Array) -> tuple[Array, Array, Array]:
     """For each chosen variable: itself with its outliers pulled in, then steps and hinges."""
     rows = z.shape[1]
-    knots = int(np.clip(rows // P["per"], 3, P["knots"]))
+    knots = int(np.clip(rows // _ROWS_PER_KNOT, 3, _MOST_KNOTS))
     places = (np.arange(1, knots + 1) * rows) // (knots + 1)
     tail = max(rows // 50, 4)
     places = np.unique(np.clip([tail, *places, rows - 1 - tail], 0, rows - 1))
@@ -57,7 +51,7 @@ def search(
     base: Array,
     penalty: Array,
     y: Array,
-    lines: Array,
+    lines: list[int],
     within: Callable[[Array], Array],
 ) -> list[Term]:
     """Add terms to the ridge fit of `y` on `base` while they are clearly needed.
@@ -71,33 +65,26 @@ def search(
     run = np.searchsorted(starts, np.arange(len(values)), side="right") - 1
     single = exposure.astype(np.float32)
 
-    def evaluate(terms: list[Term]) -> Array:
-        table = np.array(terms)
-        out = products(values, table[:, 1:])
-        some = np.flatnonzero(table[:, 0])
-        out[some] *= single[table[some, 0]]
-        return out
-
     found: list[Term] = []
-    design, gram, total = base, base @ base.T, y @ y
+    design, gram, total = base, base @ base.T, float(y @ y)
     overlap = base.astype(np.float32) @ values.T
     norms: dict[Term, Array] = {}
-    for last in range(P["rounds"], -1, -1):
-        fit = solve(gram, design @ y, total, rows, penalty)
+    for remaining in range(_ROUNDS, -1, -1):
+        fit = Problem(gram, design @ y, total, rows).solve(penalty)
         keep = _needed(fit.inverse, fit.coefficients, fit.variance, fixed)
         if not keep.all():
             found = [t for t, kept in zip(found, keep[fixed:], strict=True) if kept]
             design, gram, overlap = design[keep], gram[keep][:, keep], overlap[keep]
             penalty = penalty[keep]
-            fit = solve(gram, design @ y, total, rows, penalty)
-        room = min(P["add"], rows // 8 - len(found))
-        if not last or room <= 0 or fit.variance < 1e-9 * total / rows:
+            fit = Problem(gram, design @ y, total, rows).solve(penalty)
+        room = min(_MOST_ADDED, rows // 8 - len(found))
+        if not remaining or room <= 0 or fit.variance < 1e-9 * total / rows:
             break
         residual = y - fit.coefficients @ design
 
         strength = fit.coefficients[fixed:] ** 2 / fit.inverse.diagonal()[fixed:]
         parents = _parents([found[i] for i in np.argsort(-strength)], modifiers, lines)
-        parent_values = evaluate(parents)
+        parent_values = evaluate(parents, values, single)
         if new := [i for i, parent in enumerate(parents) if parent not in norms]:
             sums = parent_values[new] ** 2 @ squares.T
             norms.update(zip([parents[i] for i in new], sums, strict=True))
@@ -108,18 +95,19 @@ def search(
         score = (parent_values @ values.T) ** 2 / np.maximum(norm, 1e-3 * rows)
         score[:, 0] = 0
         best = np.maximum.reduceat(score, starts, axis=1)
-        i, j = np.nonzero((score == best[:, run]) & (score > 0.4 * P["enter"] * fit.variance))
-        top = np.argsort(-score[i, j], kind="stable")[: P["short"]]
+        i, j = np.nonzero((score == best[:, run]) & (score > _SCREEN * fit.variance))
+        top = np.argsort(-score[i, j], kind="stable")[:_SHORT_LIST]
         offers = (term(*parents[a], b) for a, b in zip(i[top], j[top].tolist(), strict=True))
         short = [t for t in dict.fromkeys(offers) if t not in found]
         if not short:
             break
 
-        trial = within(evaluate(short).astype(float))
+        trial = within(evaluate(short, values, single).astype(float))
         cross, own = trial @ design.T, trial @ trial.T
-        left = own - cross @ fit.inverse @ cross.T + P["pen"] * np.eye(len(short))
-        bar = np.array([P["enter"] * (P["inter"] if t[2] else 1) for t in short])
-        bar *= np.maximum(P["robust"] * _noise_ratio(trial, residual), 1)
+        left = own - cross @ fit.inverse @ cross.T + _PENALTY * np.eye(len(short))
+        treated, _, product, _ = np.array(short).T > 0
+        bar = _ENTER * _PRODUCT**product * _WITH_TREATMENT**treated
+        bar *= np.maximum(_noise_ratio(trial, residual) / 2, 1)
         picks = _forward(left, trial @ residual, bar, fit.variance, rows - fit.freedom.sum(), room)
         if not picks:
             break
@@ -127,7 +115,7 @@ def search(
         gram = np.block([[gram, cross[picks].T], [cross[picks], own[picks][:, picks]]])
         design = np.vstack([design, trial[picks]])
         overlap = np.vstack([overlap, trial[picks].astype(np.float32) @ values.T])
-        penalty = np.append(penalty, np.full(len(picks), P["pen"]))
+        penalty = np.append(penalty, np.full(len(picks), _PENALTY))
     return found
 
 
@@ -147,16 +135,16 @@ def _noise_ratio(terms: Array, residual: Array) -> Array:
     return np.einsum("ij,ij,ij->i", share, terms, terms) / noise
 
 
-def _parents(found: list[Term], modifiers: list[int], lines: Array) -> list[Term]:
+def _parents(found: list[Term], modifiers: list[int], lines: list[int]) -> list[Term]:
     """The terms that a shape may multiply, most promising first."""
     parents = [term(0), *(term(row) for row in modifiers)]
     for exposure, *shapes in found:
         if not shapes[0]:
             parents.append(term(exposure, *shapes))
-        parents += [term(row, shape) for shape in shapes if shape for row in {0, exposure}]
-    simple = [term(0, line) for line in lines.tolist()]
-    simple += [term(modifiers[0], line) for line in lines[:4].tolist()]
-    return list(dict.fromkeys([*list(dict.fromkeys(parents))[: P["parents"]], *simple]))
+        parents += [term(row, shape) for shape in shapes if shape for row in (0, exposure)]
+    simple = [term(0, line) for line in lines]
+    simple += [term(modifiers[0], line) for line in lines[:4]]
+    return list(dict.fromkeys([*list(dict.fromkeys(parents))[:_PARENTS], *simple]))
 
 
 def _forward(
@@ -187,7 +175,7 @@ def _needed(inverse: Array, coefficients: Array, variance: float, fixed: int) ->
     while keep[fixed:].any():
         loss = coefficients**2 / np.maximum(inverse.diagonal(), 1e-300)
         worst = int(np.argmin(np.where(keep[fixed:], loss, np.inf)))
-        if loss[worst] > P["stay"] * P["enter"] * variance:
+        if loss[worst] > _STAY * variance:
             break
         column = inverse[worst] / inverse[worst, worst]
         coefficients -= column * coefficients[worst]

@@ -32,11 +32,17 @@ class Shapes:
     scale: Array
 
     @classmethod
+    def lines(cls, count: int) -> Self:
+        low, high = np.full(count + 1, -np.inf), np.full(count + 1, np.inf)
+        low[0] = high[0] = 1
+        return cls(np.arange(-1, count).clip(0), low, high, np.zeros(count + 1), np.ones(count + 1))
+
+    @classmethod
     def on(cls, z: Array, variable: Array, low: Array, high: Array) -> tuple[Self, Array]:
         """Follow the constant and the lines with these shapes; give their values on `z` too."""
-        lines = np.full(len(z), np.inf)
-        variable = np.concatenate([[0], np.arange(len(z)), variable]).astype(np.intp)
-        low, high = np.concatenate([[1], -lines, low]), np.concatenate([[1], lines, high])
+        lines = cls.lines(len(z))
+        variable = np.append(lines.variable, variable).astype(np.intp)
+        low, high = np.append(lines.low, low), np.append(lines.high, high)
         centre, scale = np.zeros(len(low)), np.ones(len(low))
         values = np.empty((len(low), z.shape[1]), dtype=np.float32)
         for start in range(0, len(low), 32):
@@ -65,4 +71,13 @@ def products(values: Array, factors: Array) -> Array:
     for column in factors.T[:-1]:
         if len(some := np.flatnonzero(column)):
             out[some] *= values.take(column[some], axis=0)
+    return out
+
+
+def evaluate(terms: list[Term], values: Array, exposure: Array) -> Array:
+    """Terms, from the values of the shapes and of the treatment's functions."""
+    table = np.array(terms, dtype=np.intp).reshape(-1, DEGREE + 1)
+    out = products(values, table[:, 1:])
+    some = np.flatnonzero(table[:, 0])
+    out[some] *= exposure[table[some, 0]]
     return out

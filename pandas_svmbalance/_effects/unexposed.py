@@ -15,6 +15,8 @@ from .analysis import Analysis
 from .contrasts import fit_sample
 from .inputs import outcome_column
 
+_STRAY = 0.05
+
 
 class Unexposed:
     """A second match, in which the dose study's kept rows are the treated arm."""
@@ -33,7 +35,7 @@ class Unexposed:
             )
         columns: dict[Hashable, Any] = covariates | exact
         columns[design.treatment] = pd.Categorical.from_codes(
-            np.repeat([1, 0], [len(study), len(frame)]), ["reference", "matched"]
+            np.repeat([1, 0], [len(study), len(frame)]), pd.Index(["reference", "matched"])
         )
         if study.weights is not None:
             weights = read_weights(look_up(frame, design.sample_weight))
@@ -80,7 +82,8 @@ def _stack(columns: tuple[Column, ...], frame: pd.DataFrame) -> dict[Hashable, A
             continue
         series = look_up(frame, column.label)
         other = read_category(series) if column.is_category else read_column(series)
-        if other.missing.all():
+        # Such as the age of starting to smoke, which a stray non-smoker may have.
+        if np.count_nonzero(~other.missing) <= _STRAY * len(frame) * np.mean(~column.missing):
             continue
         if other.kind != column.kind:
             raise DataError(
@@ -88,7 +91,9 @@ def _stack(columns: tuple[Column, ...], frame: pd.DataFrame) -> dict[Hashable, A
                 f"{other.kind} in the reference frame. Give both the same dtype."
             )
         if column.is_category:
-            halves = [pd.Categorical.from_codes(c.values, c.levels) for c in (column, other)]
+            halves = [
+                pd.Categorical.from_codes(c.values, pd.Index(c.levels)) for c in (column, other)
+            ]
             stacked[column.label] = pd.api.types.union_categoricals(halves)
         else:
             stacked[column.label] = np.append(column.values, other.values)

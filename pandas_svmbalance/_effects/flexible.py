@@ -1,0 +1,125 @@
+"""The outcome models that are tuned to the data: `adjust="auto"` and `adjust="kernel"`.
+
+Both hold blocks of terms that are shrunk together: lines, slopes that change with the treatment,
+squares and products. "kernel" adds hinges, steps and the random features of a Gaussian kernel.
+"auto" adds the few terms that a search finds instead. The terms and their penalties are chosen
+on a subsample, and `Fit` then uses every row.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from .._study import Array
+from . import ridge
+from .exposure import exposure_of
+from .intercepts import Intercepts
+from .model import Model, kernel_features
+from .sample import Sample
+from .search import candidate_shapes, search
+from .terms import Shapes, Term, evaluate, term
+from .variables import MOST_LEVELS, Variables
+
+CURVE, LINES, SLOPES, SQUARES, PAIRS, FOUND, BENDS, WAVES = range(1, 9)
+
+# How many of the most promising variables get each kind of term.
+_SHAPED, _SQUARED, _SEARCHED, _PAIRED = 60, 30, 16, 6
+_MOST_SLOPES, _MOST_BENDS, _MOST_WAVES = 60, 200, 150
+_ROWS = 6_000
+# Smoothing a curve less than is best for prediction keeps its intervals honest.
+_UNDERSMOOTH = 0.25
+
+
+class _Design:
+    """Blocks of terms on the subsample, with their tuned ridge fit."""
+
+    def __init__(self, y: Array) -> None:
+        self.y, self.values = y, np.empty((0, len(y)))
+        self.block, self.penalty = np.empty(0, dtype=np.intp), np.empty(0)
+
+    def add(self, block: int, values: Array, penalty: float) -> None:
+        self.values = np.vstack([self.values, values])
+        self.block = np.append(self.block, np.full(len(values), block))
+        self.penalty = np.append(self.penalty, np.full(len(values), penalty))
+
+    def tune(self, rounds: int) -> ridge.Ridge:
+        values, y = self.values, self.y
+        problem = ridge.Problem(values @ values.T, values @ y, float(y @ y), len(y))
+        fit = problem.tune(self.block, self.penalty, rounds)
+        self.penalty = fit.penalty
+        return fit
+
+    def residual(self, fit: ridge.Ridge) -> Array:
+        return self.y - fit.coefficients @ self.values
+
+
+def flexible(sample: Sample, *, kernel: bool) -> Model:
+    study, exposure = sample.study, exposure_of(sample, bend=True)
+    rows = sample.subsample(max(_ROWS, len(study) // 50))
+    variables = Variables(study, rows, absorb=MOST_LEVELS, most=5 * MOST_LEVELS)
+    z, psi, modifiers = variables(rows), exposure(study.treatment[rows]), exposure.modifiers
+
+    terms = [term(row) for row in exposure.free + exposure.curved]
+    terms += [term(0, line + 1) for line in range(len(z))]
+    design = _Design(sample.scaled[0][rows])
+    design.add(ridge.FREE, psi[exposure.free], 0.0)
+    design.add(CURVE, psi[exposure.curved], 1.0)
+    design.add(LINES, z, len(z))
+    fit, intercepts = design.tune(3), Intercepts()
+    if variables.groups is not None:
+        intercepts = Intercepts.estimate(variables.groups[rows], design.residual(fit))
+        design.values, design.y = intercepts.within(design.values), intercepts.within(design.y)
+        fit = design.tune(2)
+
+    ranked = _rank(z, psi[modifiers], fit, design.residual(fit))[:_SHAPED]
+    shapes, values = Shapes.on(z, *candidate_shapes(z, ranked))
+    # Each ranked variable's first shape is its line with the outliers pulled in.
+    first = 1 + len(z)
+    lines = first + np.flatnonzero(np.diff(shapes.variable[first:], prepend=-1))
+    numbers = lines[np.diff(lines, append=len(values)) > 1]
+    varied = lines[: np.clip(_MOST_SLOPES // len(modifiers), 1, _SQUARED)]
+    blocks: dict[int, list[Term]] = {
+        SLOPES: [term(row, line) for row in modifiers for line in varied],
+        SQUARES: [term(0, line, line) for line in numbers[:_SQUARED]],
+        PAIRS: [term(0, a, b) for a, b in combinations(lines[:_PAIRED], 2)],
+    }
+    found: list[Term] = []
+    waves = np.empty((0, first))
+    if kernel and len(z):
+        bends = np.setdiff1d(np.arange(first, len(values)), lines)
+        blocks[BENDS] = [term(0, shape) for shape in bends[::4][:_MOST_BENDS]]
+        waves = _waves(min(len(rows) // 2, _MOST_WAVES), len(z), study.design.random_state)
+    elif len(z):
+        found = search(
+            shapes, values, psi, modifiers, design.values, design.penalty, design.y,
+            lines[:_SEARCHED].tolist(), intercepts.within,
+        )  # fmt: skip
+        # Without its plain twin, a term seen in one arm would be mirrored into the other.
+        blocks[FOUND] = list(dict.fromkeys(found + [term(0, *shape) for _, *shape in found]))
+
+    for block, added in blocks.items():
+        terms += added
+        start = 1.0 if block == FOUND else len(rows) / 2
+        design.add(block, intercepts.within(evaluate(added, values, psi)), start)
+    design.add(WAVES, intercepts.within(kernel_features(waves, z)), len(rows) / 2)
+    penalty = design.tune(6).penalty * np.where(design.block == CURVE, _UNDERSMOOTH, 1)
+    return Model(
+        exposure, np.array(terms), penalty, variables, shapes, waves, variables.groups,
+        intercepts.penalty, tuned=True, found=len(found),
+    )  # fmt: skip
+
+
+def _rank(z: Array, modifiers: Array, fit: ridge.Ridge, residual: Array) -> Array:
+    """Order the variables by the signs that they matter: a slope, a bend or a varying effect."""
+    bent = np.minimum(np.abs(z), 3)
+    bent -= bent.mean(axis=1, keepdims=True)
+    score = (fit.coefficients**2 / fit.inverse.diagonal())[len(fit.penalty) - len(z) :]
+    score += (bent @ residual) ** 2 / (np.einsum("ij,ij->i", bent, bent) + 1e-6)
+    score += (((modifiers * residual) @ z.T) ** 2).max(axis=0) / len(residual)
+    return np.argsort(-score.astype(np.float32), kind="stable")
+
+
+def _waves(count: int, variables: int, seed: int) -> Array:
+    random = np.random.default_rng(seed)
+    slopes = random.standard_normal((count, variables)) / np.sqrt(variables)
+    return np.column_stack([random.uniform(0, 2 * np.pi, count), slopes])
