@@ -88,6 +88,23 @@ class Summary:
             whom = "the kept rows only, who may differ from the whole sample"
         return whom + (", as weighted" if design.sample_weight is not None else "")
 
+    @property
+    def promise(self) -> str:
+        """The balance that the subset was required to have."""
+        design = self.design
+        low, high = min(design.limits), max(design.limits)
+        limit = f"{low:g}" if low == high else f"its own tolerance ({low:g} to {high:g})"
+        text = f"every {STATISTICS['corr' if design.is_dose else 'smd']} within {limit}"
+        if design.mode == "kernel" and not design.is_dose:
+            text += f", and every KS distance within {KS_LIMIT:g} or what chance allows"
+        return text + (", for each pair of arms" if len(design.arms) > 2 else "")
+
+    @property
+    def left_out(self) -> str:
+        """The rows that took no part in the match, in words; empty if there were none."""
+        reasons = {"with no treatment": self.no_treatment, "of zero weight": self.zero_weight}
+        return " and ".join(f"{counted(n, 'row')} {why}" for why, n in reasons.items() if n)
+
     def __repr__(self) -> str:
         facts = _facts(self)
         indent = max(len(name) for name, _ in facts) + 2
@@ -190,10 +207,9 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
     kind = "a dose" if design.is_dose else f"{len(design.arms)} arms"
     if design.zero_mass:
         kind += " that is zero for many rows"
-    aim = "distributions" if design.mode == "kernel" else "means only"
+    aim = "means and distributions" if design.mode == "kernel" else "means only"
     if design.is_dose:
-        aim = "nonlinear dependence too" if design.mode == "kernel" else "correlations only"
-    left_out = {"with no treatment": summary.no_treatment, "of zero weight": summary.zero_weight}
+        aim = "correlations" + (" and nonlinear dependence" if design.mode == "kernel" else " only")
     facts = {
         "Treatment": f"{plain(design.treatment)} ({kind})",
         "Covariates": _labels(design.covariates, 12),
@@ -201,27 +217,18 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "Exact": bool(design.exact) and _strata(summary),
         "Estimand": f"{design.estimand}: the effect in {summary.population}",
         "Mode": f"{design.mode}: balances {aim}",
-        "Promise": promise_text(design),
+        "Promise": summary.promise,
         "Exception": bool(summary.strays)
         and f"{_labels(summary.strays, 6)} could not be balanced: one arm lacks it, and fewer "
         "than five rows of another hold it",
-        "Penalty": penalty_text(summary),
+        "Penalty": _penalty(summary),
         "Size bound": summary.bound is not None and _bound(summary),
-        "Left out": ", ".join(f"{counted(n, 'row')} {why}" for why, n in left_out.items() if n),
+        "Left out": summary.left_out,
     }
     return [(name, text) for name, text in facts.items() if isinstance(text, str) and text]
 
 
-def promise_text(design: Design) -> str:
-    low, high = min(design.limits), max(design.limits)
-    limit = f"{low:g}" if low == high else f"its own tolerance ({low:g} to {high:g})"
-    text = f"every {STATISTICS['corr' if design.is_dose else 'smd']} within {limit}"
-    if design.mode == "kernel" and not design.is_dose:
-        text += f", and every KS distance within {KS_LIMIT:g} or what chance allows"
-    return text + (", for each pair of arms" if len(design.arms) > 2 else "")
-
-
-def penalty_text(summary: Summary) -> str:
+def _penalty(summary: Summary) -> str:
     if summary.penalty is None:
         return "none: this is the largest subset found within the promise"
     how = {"auto": "chosen automatically", "gacv": "chosen by GACV", "given": "as given"}
@@ -254,14 +261,14 @@ def _grids(summary: Summary) -> list[Grid]:
 
     several = len(summary.design.arms) > 2
     worst = [["Worst pair of arms" if several else "Worst balance", "before", "after"]]
-    for name, found in summary.worst.iterrows():
+    for statistic, found in summary.worst.iterrows():
         cells = [
             f"{found[when]:.3f} ({shortened(found[f'covariate_{when}'], _LONGEST_LABEL)})"
             if pd.notna(found[when])
             else ""
             for when in ("before", "after")
         ]
-        worst.append([STATISTICS[str(name)], *cells])
+        worst.append([STATISTICS[str(statistic)], *cells])
     if (dose := summary.dose) is None:
         return [counts, worst]
 

@@ -1,0 +1,173 @@
+"""What the report says, in order."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._effects import dose_response, effect, sensitivity
+from .._errors import DataError, SVMBalanceWarning, warn
+from .._plots.curve import curve
+from .._plots.distribution import distribution
+from .._plots.forest import forest, row_names
+from .._plots.love import TITLES, least_balanced, love
+from .._plots.margin import margin
+from .._plots.pvalues import pvalues
+from .._recall import Match
+from .._summary import Grid, Summary, imbalances, number, plain, summarise
+from .._table import match_table
+from . import methods, page
+
+_LEVEL = 0.95
+_LOVE_ROWS = 40
+_DISTRIBUTIONS = 4
+_HEADS = {"smd": "SMD", "ks": "KS", "corr": "correlation", "p_value": "p-value"}
+
+
+def study(match: Match, outcome: Any) -> str:
+    summary, design = summarise(match), match.study.design
+    # The effect comes first, so that a mistaken outcome is refused before anything is drawn.
+    results = [] if outcome is None else _with_cautions(partial(_results, match, summary, outcome))
+    return page.document(
+        f"Matched study of {plain(design.treatment)}",
+        [
+            page.tag("h2", "Design and rows kept"),
+            summary._repr_html_(),
+            *_balance(match),
+            *results,
+            page.tag("h2", "Methods"),
+            page.tag("p", methods.paragraph(summary, outcome is not None)),
+            page.bullets(methods.references(outcome is not None)),
+        ],
+    )
+
+
+def _balance(match: Match) -> Iterator[str]:
+    found, design = imbalances(match), match.study.design
+    yield page.tag("h2", "Balance")
+    yield page.figures(
+        page.figure(partial(love, match, name, _LOVE_ROWS), f"{TITLES[name]}, before and after.")
+        for name in found
+    )
+    table = match_table(match)
+    cells = [
+        column.map(number if str(name).startswith("mean") else _decimals)
+        for name, column in table.items()
+    ]
+    names = map(str, table.index)
+    yield page.table(
+        [["Covariate", *map(_head, table)], *map(list, zip(names, *cells, strict=True))]
+    )
+    if {"date", "duration"} & set(match.record.kinds):
+        yield page.tag("p", "Means of times are in days; those of dates count from 1970.")
+
+    terms = match.record.before.terms
+    worst = least_balanced(*next(iter(found.values())), len(terms))
+    covariates = [match.study.covariates[at] for at in dict.fromkeys(terms[t][0] for t in worst)]
+    labels = [column.label for column in covariates if not column.missing.all()][:_DISTRIBUTIONS]
+    drawn = [
+        page.figure(partial(distribution, match, label), f"Distribution of {label}.")
+        for label in [design.treatment] * design.is_dose + labels
+    ]
+    caption = "The covariates' p-values. Those above the line show better balance than chance."
+    drawn.append(page.figure(partial(pvalues, match), caption))
+    if match.whole is not None:
+        drawn.append(page.figure(partial(margin, match), "The SVM's scores, and the rows kept."))
+    yield page.tag("h2", "Distributions")
+    yield page.tag("p", "The covariates shown are those that were least balanced before matching.")
+    yield page.figures(drawn)
+
+
+def _head(column: Any) -> str:
+    name, _, when = str(column).rpartition("_")
+    if name.startswith("mean_"):
+        return f"mean {name.removeprefix('mean_')} {when}"
+    return f"{_HEADS.get(name, name.replace('_', ' '))} {when}".strip()
+
+
+def _decimals(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:z.3f}"
+
+
+def _with_cautions(section: Callable[[], Iterator[str]]) -> list[str]:
+    """Put a section's warnings under its heading, since its readers did not see them raised."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SVMBalanceWarning)
+        heading, *rest = section()
+    messages: dict[str, Any] = {str(found.message): found.category for found in caught}
+    for message, category in messages.items():
+        warn(message, category)
+    return [heading, *map(page.caution, messages), *rest]
+
+
+def _results(match: Match, summary: Summary, outcome: Any) -> Iterator[str]:
+    design, table = match.study.design, effect(match, outcome, level=_LEVEL)
+    what = "the average change in the outcome per unit of dose"
+    if not design.is_dose:
+        what = "a difference in mean outcome"
+    if "contrast" in table:
+        what += f" ({design.treatment}: {table['contrast'].iloc[0]})"
+    yield page.tag("h2", "Effect")
+    yield page.tag(
+        "p",
+        f"Each estimate is {what}, in {summary.population}. It is causal only if the covariates "
+        "include everything that drives both treatment and outcome.",
+    )
+    columns = {
+        "estimate": table["estimate"].map(number),
+        "standard error": table["std_error"].map(number),
+        f"{_LEVEL:.0%} interval": table["ci_low"].map(number)
+        + " to "
+        + table["ci_high"].map(number),
+        "p-value": table["p_value"].map(lambda p: "< 0.001" if p < 0.001 else _decimals(p)),
+        "rows": table["n"].map("{:,}".format),
+    }
+    yield page.table(_grid(columns))
+    yield page.figures(_effect_figures(match, table))
+    yield from _sensitivity(match, table)
+
+
+def _each_outcome(table: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame]]:
+    codes, labels = table.index.get_level_values("outcome").factorize()
+    return ((label, table[codes == at]) for at, label in enumerate(labels))
+
+
+def _effect_figures(match: Match, table: pd.DataFrame) -> Iterator[str]:
+    # Outcomes differ in their units, so each has a figure.
+    design = match.study.design
+    for label, rows in _each_outcome(table):
+        if design.is_dose:
+            points = dose_response(match, [label], level=_LEVEL)
+            draw = partial(curve, points, design, label, None, _LEVEL)
+            yield page.figure(draw, f"Mean {label}, had all kept rows had each dose.")
+        else:
+            yield page.figure(partial(forest, rows, _LEVEL, None), f"Effect on {label}.")
+
+
+def _sensitivity(match: Match, effects: pd.DataFrame) -> Iterator[str]:
+    yield page.tag("h2", "Sensitivity to hidden confounding")
+    yield page.tag("p", methods.SENSITIVITY)
+    parts = []
+    for label, _ in _each_outcome(effects):
+        try:
+            parts.append(sensitivity(match, [label], level=_LEVEL))
+        except DataError as error:  # an effect may have no risk ratio
+            yield page.caution(f"No sensitivity analysis. {error}")
+    if not parts:
+        return
+    table = pd.concat(parts)
+    columns = {
+        "E-value": table["e_value"].map(partial(number, digits=3)),
+        "E-value of the interval": table["e_value_ci"].map(partial(number, digits=3)),
+        "robustness value": table["robustness_value"].map("{:.1%}".format),
+        "robustness value of the interval": table["robustness_value_ci"].map("{:.1%}".format),
+    }
+    yield page.table(_grid(columns))
+
+
+def _grid(columns: dict[str, pd.Series]) -> Grid:
+    names = row_names(next(iter(columns.values())).index)
+    return [["Outcome", *columns], *map(list, zip(names, *columns.values(), strict=True))]
