@@ -1,7 +1,7 @@
 """Turn one pandas column, whatever its dtype, into numbers or levels."""
 
-import datetime
-import difflib
+import datetime as dt
+import unicodedata
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -10,68 +10,93 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._errors import ColumnError, DataError, listing
+from . import _guards
+from ._errors import DataError
+from ._labels import as_labels as as_labels
+from ._labels import look_up as look_up
 from ._study import Array, Column
 
-_DAY = np.timedelta64(1, "D")
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "boolean", "empty"}
-
-
-def as_labels(frame: pd.DataFrame, given: Any) -> tuple[Hashable, ...]:
-    """Read one label or a collection of them; a tuple is one label if the frame has it."""
-    if given is None:
-        return ()
-    if isinstance(given, pd.DataFrame):
-        raise DataError("Columns are named by label, not passed as a frame: use frame.columns.")
-    if not pd.api.types.is_list_like(given) or (isinstance(given, tuple) and given in list(frame)):
-        return (given,)
-    return tuple(sorted(given, key=str) if isinstance(given, set | frozenset) else given)
-
-
-def look_up(frame: pd.DataFrame, label: Hashable) -> pd.Series:
-    """The one column with this label."""
-    if not pd.api.types.is_hashable(label):
-        raise DataError(f"Expected the label of one column, not a {type(label).__name__}.")
-    if label not in frame.columns:
-        raise ColumnError(f"There is no column {label!r}. {_suggestion(frame, label)}")
-    found = frame[label]
-    if isinstance(found, pd.DataFrame):
-        raise DataError(
-            f"The label {label!r} names {found.shape[1]} columns, so it is ambiguous. "
-            "Rename or drop the duplicates, or give the whole tuple of a multi-level label."
-        )
-    return found
-
-
-def _suggestion(frame: pd.DataFrame, label: Hashable) -> str:
-    if label is not None and label in frame.index.names:
-        return "It is in the index: call reset_index() first."
-    names = {str(name).strip().casefold(): name for name in frame.columns}
-    if near := difflib.get_close_matches(str(label).strip().casefold(), names, n=1):
-        return f"Did you mean {names[near[0]]!r}?"
-    return f"The columns are {listing(map(repr, frame.columns), 12)}."
+_DAY = dt.timedelta(days=1)
+_EPOCH = dt.datetime(1970, 1, 1)
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+# The first that fits decides: NumPy's durations are integers too.
+_KINDS: tuple[tuple[str, Any], ...] = (
+    ("category", str | bytes),
+    ("duration", dt.timedelta | np.timedelta64 | dt.time),
+    ("date", dt.date | np.datetime64 | pd.Period),
+    ("number", Real | Decimal | np.bool_),
+    ("complex", complex | np.complexfloating),
+)
 
 
 def read_column(series: pd.Series) -> Column:
     """Read numbers, dates and durations as numbers, and anything else as a category."""
-    if isinstance(series.dtype, pd.SparseDtype):
-        series = series.sparse.to_dense()
+    if (column := read_typed(series)) is not None:
+        return column
+    codes, values = distinct(series)
+    # A 0/1 column is the same indicator whether or not it is called a category.
+    if declares_levels(series) and not all(_is_flag(value) for value in values):
+        return _category(series.name, codes, values)
+    return read_values(series.name, codes, values)
+
+
+def read_typed(series: pd.Series) -> Column | None:
+    """Read a column of numbers or times without hashing it; None for any other column."""
+    series = _dense(series)
     if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
+        series = pd.Series(series.array.asfreq("s", "start").asi8.view("M8[s]"), name=series.name)
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
     kind = series.dtype.kind
     if declares_levels(series):
-        return read_category(series)
-    if kind == "c":
-        raise DataError(f"Column {series.name!r} holds complex numbers. Use real ones.")
+        return None
     if kind in "Mm":
-        return _read_times(series, "date" if kind == "M" else "duration")
-    if kind in "biuf" or (
-        series.dtype == object and pd.api.types.infer_dtype(series, skipna=True) in _NUMBERS
-    ):
-        if isinstance(series.dtype, np.dtype) and kind != "O":
-            return Column(series.name, "number", series.to_numpy(dtype=float))
-        return Column(series.name, "number", series.to_numpy(dtype=float, na_value=np.nan))
-    return _read_objects(series)
+        arrow = isinstance(series.dtype, pd.ArrowDtype)
+        times = np.asarray(series.array.__arrow_array__() if arrow else series)
+        spans = times - np.datetime64(0, "s") if kind == "M" else times
+        days = spans / np.timedelta64(1, "D")
+        return Column(series.name, "date" if kind == "M" else "duration", days)
+    if kind in "biuf" or (series.dtype == object and pd.api.types.infer_dtype(series) in _NUMBERS):
+        return Column(series.name, "number", _floats(series))
+    return None
+
+
+def read_values(label: Hashable, codes: Array, values: list[Any]) -> Column:
+    """Read a factorised column by what its values are, whatever its dtype says."""
+    if any(isinstance(value, str) and level_name(value) for value in values):
+        return _category(label, codes, values)
+    filled = [value if level_name(value) else None for value in values]
+    kinds = {_kind(type_) for type_ in set(map(type, filled)) - {type(None)}} or {"number"}
+    if "complex" in kinds:
+        raise DataError(f"Column {label!r} holds complex numbers. Use their real part or modulus.")
+    if len(kinds) > 1 or (kind := kinds.pop()) == "category":
+        return _category(label, codes, values)
+    if len({value.tzinfo is None for value in filled if isinstance(value, dt.datetime)}) > 1:
+        raise DataError(
+            f"Column {label!r} mixes times with and without a time zone. "
+            "Give all one zone, as pd.to_datetime(..., utc=True) does."
+        )
+    if kind != "number":
+        filled = [None if value is None else _days(value) for value in filled]
+    numbers = _floats(pd.Series([*filled, None], dtype=object, name=label))
+    return Column(label, kind, numbers.take(codes))
+
+
+def read_numbers(series: pd.Series, role: str) -> Column:
+    """Read a column that has to hold finite numbers, even if it is called a category."""
+    return as_numbers(read_typed(series) or read_values(series.name, *distinct(series)), role)
+
+
+def as_numbers(column: Column, role: str) -> Column:
+    if column.is_category:
+        _guards.check_disguise(column, may_be_labels=False)
+        raise DataError(
+            f"Column {column.label!r} holds labels such as {column.levels[0]!r}, but {role} is a "
+            "number. Map them to numbers, or name another column."
+        )
+    _guards.check_finite(column)
+    return column
 
 
 def declares_levels(series: pd.Series) -> bool:
@@ -82,15 +107,14 @@ def declares_levels(series: pd.Series) -> bool:
 
 
 def read_category(series: pd.Series) -> Column:
-    """Read any column as levels, named by `level_name`."""
-    codes, values = distinct(series)
-    return _category(series.name, codes, values)
+    """Read any column as levels, named by `level_name`; False and True are "0" and "1"."""
+    return _category(series.name, *distinct(series))
 
 
 def distinct(series: pd.Series) -> tuple[Array, list[Any]]:
     """Codes (-1 where missing) and the values that they stand for."""
     try:
-        codes, values = pd.factorize(series)
+        codes, values = _dense(series).array.factorize()
     except (TypeError, NotImplementedError):
         raise DataError(
             f"Column {series.name!r} holds lists or other containers. "
@@ -101,16 +125,20 @@ def distinct(series: pd.Series) -> tuple[Array, list[Any]]:
 
 def level_name(value: Any) -> str:
     """A level's text, the same whichever dtype held it. Blank means missing."""
-    if isinstance(value, str):
-        return value.strip()
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace").strip()
-    if value is None or value is pd.NA or value != value:
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        if not value.isascii():
+            value = unicodedata.normalize("NFC", value.translate(_INVISIBLE))
+        return " ".join(value.split())
+    if pd.isna(value) is True:
         return ""
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return str(int(value))
     if isinstance(value, float | np.floating | Decimal):
         number = float(value)
         return str(int(number)) if number.is_integer() else repr(number)
-    return str(value)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, dt.date) else str(value)
 
 
 def recode(codes: Array, table: Sequence[int]) -> Array:
@@ -118,39 +146,63 @@ def recode(codes: Array, table: Sequence[int]) -> Array:
     return np.array([*table, -1], dtype=np.int32).take(codes)
 
 
+def _dense(series: pd.Series) -> pd.Series:
+    if not isinstance(series.dtype, pd.SparseDtype):
+        return series
+    # Unlike to_dense, this keeps the gaps of a sparse integer or boolean column.
+    values = np.asarray(series)
+    return pd.Series(values, dtype=values.dtype, name=series.name)
+
+
+def _floats(series: pd.Series) -> Array:
+    try:
+        if isinstance(series.dtype, np.dtype) and series.dtype != object:
+            return series.to_numpy(dtype=float)
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    except OverflowError:
+        raise DataError(
+            f"Column {series.name!r} has a number too large for floating point. Rescale it."
+        ) from None
+
+
+def _kind(type_: type) -> str:
+    return next((kind for kind, types in _KINDS if issubclass(type_, types)), "category")
+
+
+def _is_flag(value: Any) -> bool:
+    return _kind(type(value)) == "number" and value in (0, 1)
+
+
+def _days(value: Any) -> float:
+    """Days since 1970, or of a duration. pandas 2 cannot convert dates such as 9999-12-31."""
+    if isinstance(value, pd.Period):
+        value = np.datetime64(value.asfreq("s", "start").ordinal, "s")
+    if isinstance(value, np.datetime64):
+        value = value - np.datetime64(0, "s")
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "D"))
+    if isinstance(value, dt.time):
+        value = dt.datetime.combine(_EPOCH, value, tzinfo=None)
+    if isinstance(value, dt.datetime):
+        value = value - _EPOCH.replace(tzinfo=value.tzinfo and dt.UTC)
+    elif isinstance(value, dt.date):
+        value = value - _EPOCH.date()
+    return float(value / _DAY)
+
+
 def _category(label: Hashable, codes: Array, values: list[Any]) -> Column:
-    names = [level_name(value) for value in values]
+    if len(values) > _guards.MAX_STRATA:
+        # Naming and sorting so many would take seconds, and no use of a column allows them.
+        if isinstance(values[0], str):
+            few = tuple(map(level_name, values[:1000]))
+            _guards.check_disguise(Column(label, "category", codes, few), may_be_labels=False)
+        raise DataError(
+            f"Column {label!r} has {len(values):,} different values, past the limit of "
+            f"{_guards.MAX_STRATA:,}, so it looks like an identifier, free text or a measurement. "
+            "Leave it out, or group its values."
+        )
+    names = [level_name(int(v) if isinstance(v, bool | np.bool_) else v) for v in values]
     levels = sorted(set(names) - {""})
     position = {name: at for at, name in enumerate(levels)}
     table = [position.get(name, -1) for name in names]
     return Column(label, "category", recode(codes, table), tuple(levels))
-
-
-def _read_times(series: pd.Series, kind: str) -> Column:
-    if isinstance(series.dtype, pd.ArrowDtype):
-        series = series.astype(object)
-    if kind == "date":
-        times = pd.to_datetime(series, utc=True, cache=False).dt.tz_localize(None).to_numpy()
-        spans = times - np.datetime64(0, "s")
-    else:
-        spans = pd.to_timedelta(series).to_numpy()
-    return Column(series.name, kind, spans / _DAY)
-
-
-def _read_objects(series: pd.Series) -> Column:
-    codes, values = distinct(series)
-    filled = [value if level_name(value) else None for value in values]
-    present = [value for value in filled if value is not None]
-
-    def holds(*types: type) -> bool:
-        return all(isinstance(value, types) for value in present)
-
-    if holds(Real, Decimal, np.bool_):
-        column = Column(series.name, "number", np.array(filled, dtype=float))
-    elif holds(datetime.date, np.datetime64):
-        column = _read_times(pd.Series(filled, dtype=object, name=series.name), "date")
-    elif holds(datetime.timedelta, np.timedelta64):
-        column = _read_times(pd.Series(filled, dtype=object, name=series.name), "duration")
-    else:
-        return _category(series.name, codes, values)
-    return Column(column.label, column.kind, np.append(column.values, np.nan).take(codes))

@@ -8,18 +8,12 @@ import numpy as np
 import pandas as pd
 
 from . import _guards
-from ._columns import (
-    as_labels,
-    declares_levels,
-    distinct,
-    level_name,
-    look_up,
-    read_category,
-    read_column,
-)
+from ._columns import level_name, read_numbers
+from ._covariates import read_covariates, read_exact
 from ._errors import DataError, DataWarning, listing, warn
-from ._study import DEFAULT_TOLERANCE, Array, Column, Design, Study
-from ._treatment import read_treatment, treatment_values
+from ._labels import as_labels, look_up, plain_label
+from ._study import DEFAULT_TOLERANCE, Array, Design, Study
+from ._treatment import Treatment
 
 ESTIMANDS = ("att", "atc", "ate", "overlap")
 
@@ -61,17 +55,19 @@ def read_study(
         treatment_type = option("treatment_type", treatment_type, ("arms", "dose"))
     if not isinstance(random_state, Integral) or int(random_state) < 0:
         raise DataError(f"random_state={random_state!r} must be a whole number, zero or more.")
+    treatment, sample_weight = plain_label(treatment), plain_label(sample_weight)
     labels, strata = as_labels(frame, covariates), as_labels(frame, exact)
     _guards.check_shape(len(frame), len(labels))
-    series = {label: look_up(frame, label) for label in (treatment, *labels, *strata)}
+    named = (treatment, *labels, *strata)
+    series = dict(zip(named, [look_up(frame, label) for label in named], strict=True))
     labels, strata = tuple(dict.fromkeys(labels)), tuple(dict.fromkeys(strata))
-    _check_roles(frame, treatment, labels, strata)
+    weight = None if sample_weight is None else look_up(frame, sample_weight)
+    _check_roles(frame, treatment, labels, strata, sample_weight)
 
-    rows, weights, left_out = usable_rows(frame, series[treatment], sample_weight)
-    if len(rows) < len(frame):
-        series = {label: column.take(rows) for label, column in series.items()}
-    arms, treated_at = read_treatment(series[treatment], treated, treatment_type)
-    values = treatment_values(series[treatment], arms)
+    assigned = Treatment(series[treatment])
+    rows, weights = usable_rows(assigned, weight)
+    arms, treated_at = assigned.arms(rows, treated, treatment_type)
+    values = assigned.values(rows, arms)
     _check_sizes(treatment, arms, values)
 
     design = Design(
@@ -87,9 +83,14 @@ def read_study(
         random_state=int(random_state),
         zero_mass=not arms and _has_zero_mass(values),
     )
-    columns = tuple(_covariate(series[label]) for label in labels)
-    _guards.check_width(columns)
-    study = Study(design, rows, values, columns, tuple(_exact(series[s]) for s in strata), weights)
+    columns = read_covariates(on_rows(series[label], rows) for label in labels)
+    cells = tuple(read_exact(on_rows(series[label], rows)) for label in strata)
+    study = Study(design, rows, values, columns, cells, weights)
+    blank = np.flatnonzero(assigned.blank)
+    left_out = {
+        "no_treatment": _count_filled(frame, blank),
+        "zero_weight": len(frame) - len(blank) - len(rows),
+    }
     if count := left_out["no_treatment"]:
         warn(f"{count:,} row(s) have no value of {treatment!r} and are left out.", DataWarning)
     return study, left_out
@@ -100,6 +101,7 @@ def _check_roles(
     treatment: Hashable,
     covariates: tuple[Hashable, ...],
     exact: tuple[Hashable, ...],
+    sample_weight: Hashable | None,
 ) -> None:
     if not covariates:
         raise DataError("covariates= is empty. Name at least one column to balance.")
@@ -109,29 +111,34 @@ def _check_roles(
                 f"The treatment {treatment!r} is also in {argument}=, and cannot be balanced "
                 "against itself. Remove it from that list."
             )
+    if sample_weight is not None and sample_weight == treatment:
+        raise DataError(f"The treatment {treatment!r} is also sample_weight=. Name another column.")
     if not len(frame):
-        raise DataError(f"The frame is empty: it has no rows to match on {treatment!r}.")
+        raise DataError(
+            f"The frame is empty: it has no rows to match on {treatment!r}. "
+            "Check the filter or the file that it came from."
+        )
 
 
-def _is_blank(series: pd.Series) -> Array:
-    if series.dtype.kind in "biufcMm":
-        return np.asarray(series.isna(), dtype=bool)
-    codes, values = distinct(series)
-    return np.array([*(not level_name(value) for value in values), True]).take(codes)
+def usable_rows(treatment: Treatment, weight: pd.Series | None) -> tuple[Array, Array | None]:
+    """The rows that have a treatment and a positive weight, and those weights."""
+    rows = np.flatnonzero(~treatment.blank)
+    if not len(rows):
+        raise DataError(f"Treatment {treatment.label!r} is missing in every row. Check the column.")
+    if weight is None:
+        return rows, None
+    weights = read_weights(on_rows(weight, rows))
+    if not (positive := weights > 0).any():
+        raise DataError(
+            f"Weight column {weight.name!r} is zero in every row, which leaves none to match. "
+            "Check the column."
+        )
+    return rows[positive], weights[positive]
 
 
-def usable_rows(
-    frame: pd.DataFrame, treatment: pd.Series, sample_weight: Hashable | None
-) -> tuple[Array, Array | None, dict[str, int]]:
-    blank = _is_blank(treatment)
-    rows = np.flatnonzero(~blank)
-    left_out = {"no_treatment": _count_filled(frame, np.flatnonzero(blank)), "zero_weight": 0}
-    if sample_weight is None:
-        return rows, None, left_out
-    weights = read_weights(look_up(frame, sample_weight).take(rows))
-    positive = weights > 0
-    left_out["zero_weight"] = len(rows) - int(positive.sum())
-    return rows[positive], weights[positive], left_out
+def on_rows(series: pd.Series, rows: Array) -> pd.Series:
+    """A column on the usable rows, with no copy if that is all of them."""
+    return series if len(rows) == len(series) else series.take(rows)
 
 
 def _count_filled(frame: pd.DataFrame, rows: Array) -> int:
@@ -140,18 +147,20 @@ def _count_filled(frame: pd.DataFrame, rows: Array) -> int:
     for at in range(frame.shape[1]):
         if not len(empty):
             break
-        cells = frame.iloc[empty, at]
-        spaces = [isinstance(cell, str) and not cell.strip() for cell in cells]
-        empty = empty[np.asarray(cells.isna(), dtype=bool) | spaces]
+        cells = frame.iloc[:, at].array.take(empty)
+        blank = np.array(cells.isna(), dtype=bool)
+        if cells.dtype.kind not in "biufcMm":
+            blank |= [isinstance(cell, str | bytes) and not level_name(cell) for cell in cells]
+        empty = empty[blank]
     return len(rows) - len(empty)
 
 
 def read_weights(series: pd.Series) -> Array:
-    column = read_column(series)
+    column = read_numbers(series, "a weight")
     if column.kind != "number":
-        _guards.check_disguise(column)
-        raise DataError(f"Weight column {column.label!r} must hold numbers. Convert it first.")
-    _guards.check_finite(column)
+        raise DataError(
+            f"Weight column {column.label!r} holds {column.kind}s. Convert them to numbers."
+        )
     for fault, found in (("missing", column.missing), ("negative", column.values < 0)):
         if found.any():
             raise DataError(
@@ -167,7 +176,7 @@ def _check_sizes(treatment: Hashable, arms: tuple[Any, ...], values: Array) -> N
         if counts.min() < _MIN_ARM:
             raise DataError(
                 f"Treatment {treatment!r} has too few rows in arm {arms[int(counts.argmin())]!r}: "
-                f"{counts.min()}. Each arm needs at least {_MIN_ARM}; correct or drop a stray value."
+                f"{counts.min()}. Each arm needs at least {_MIN_ARM}; correct or drop stray rows."
             )
     elif len(values) < _MIN_DOSES or values.min() == values.max():
         raise DataError(
@@ -203,7 +212,7 @@ def _tolerances(given: Any, covariates: tuple[Hashable, ...]) -> tuple[float, ..
     if given is None:
         return None
     if isinstance(given, Mapping | pd.Series):
-        named = dict(given.items())
+        named = {plain_label(label): value for label, value in given.items()}
         if unknown := [label for label in named if label not in covariates]:
             raise DataError(
                 f"tolerance= names {listing(map(repr, unknown))}, but the covariates are "
@@ -215,16 +224,3 @@ def _tolerances(given: Any, covariates: tuple[Hashable, ...]) -> tuple[float, ..
     if wrong := [value for value in values if not is_size(value)]:
         raise DataError(f"A tolerance is a finite number, zero or more, not {wrong[0]!r}.")
     return tuple(map(float, values))
-
-
-def _covariate(series: pd.Series) -> Column:
-    column = read_column(series)
-    _guards.check_covariate(series, column)
-    return column
-
-
-def _exact(series: pd.Series) -> Column:
-    column = read_category(series)
-    if not declares_levels(series):
-        _guards.check_case(column)
-    return column

@@ -9,15 +9,20 @@ import numpy as np
 import pandas as pd
 
 from ._balance import Balance, measure, term_names
-from ._columns import look_up, read_category, read_column, recode
-from ._errors import DataError, NoMatchError, RecordError, StaleMatchError
+from ._columns import distinct, read_category, read_typed, read_values, recode
+from ._errors import DataError, NoMatchError, RecordError, StaleMatchError, listing
 from ._fingerprint import Coded, fingerprint
-from ._reading import usable_rows
+from ._labels import has_column, look_up
+from ._reading import on_rows, usable_rows
 from ._record import KEY, Record, loads, stored_label
 from ._study import Array, Column, Design, Study
-from ._treatment import treatment_values
+from ._treatment import Treatment
 
 _REMATCH = "Its numbers would no longer describe these rows: match again, on the data as it is now."
+_CSV = (
+    "If it only went through a CSV file, read that with the columns' own dtype= and with "
+    'float_precision="round_trip".'
+)
 
 
 @dataclass(frozen=True)
@@ -94,11 +99,14 @@ def recall_original(frame: pd.DataFrame) -> Match:
         )
     origin = _origins[id(frame)][1]
     whole, hashes = _reread(frame, origin.record)
-    # Rows that are equal in every matched column can trade places unseen, but for their labels.
-    resorted = not frame.index.equals(origin.index) and origin.index.isin(frame.index).all()
-    if resorted or not np.array_equal(hashes, origin.hashes):
+    if not np.array_equal(hashes, origin.hashes) or _reordered(origin.index, frame.index):
         raise StaleMatchError(f"This frame was sorted or edited after it was matched. {_REMATCH}")
     return Match(frame, origin.record, whole.take(origin.kept), hashes[origin.kept], whole, origin)
+
+
+def _reordered(old: pd.Index, new: pd.Index) -> bool:
+    """Rows that are equal in every matched column can trade places unseen, but for their labels."""
+    return not new.equals(old) and bool(old.to_flat_index().isin(new.to_flat_index()).all())
 
 
 def _from_record(frame: pd.DataFrame, record: Record) -> Match:
@@ -110,57 +118,65 @@ def _from_record(frame: pd.DataFrame, record: Record) -> Match:
     study, hashes = _reread(frame, record)
     if fingerprint(hashes) != record.fingerprint:
         raise StaleMatchError(
-            "Rows were replaced, or a column that the match used was edited, after matching. "
-            + _REMATCH
+            "Rows were replaced after matching, or a column that the match used was edited: one "
+            f"of {listing(map(repr, _labels(study.design)), 12)}. {_REMATCH} {_CSV}"
         )
     return Match(frame, record, study, hashes)
 
 
 def _reread(frame: pd.DataFrame, record: Record) -> tuple[Study, Array]:
     """Read a frame with the record's arms and levels, whatever its dtypes have become."""
-    design = _with_labels_of(frame, record.design)
+    design = record.design
+    found = {stored: _find(frame, stored) for stored in _labels(design)}
+    weight = None if design.sample_weight is None else found[design.sample_weight]
     try:
-        rows, weights, _ = usable_rows(
-            frame, look_up(frame, design.treatment), design.sample_weight
-        )
-
-        def series(label: Hashable) -> pd.Series:
-            found = look_up(frame, label)
-            return found if len(rows) == len(frame) else found.take(rows)
-
-        treatment = treatment_values(series(design.treatment), design.arms)
-        if not len(rows) or (design.arms and treatment.min() < 0):
-            raise DataError(f"Treatment {design.treatment!r} has other values than it had.")
+        assigned = Treatment(found[design.treatment])
+        rows, weights = usable_rows(assigned, weight)
+        treatment = assigned.values(rows, design.arms)
+        if design.arms and treatment.min() < 0:
+            raise DataError(f"Treatment {assigned.label!r} has a value that it did not have.")
         described = zip(design.covariates, record.kinds, record.levels, strict=True)
-        covariates = tuple(_as_recorded(series(label), *rest) for label, *rest in described)
-        exact = tuple(read_category(series(label)) for label in design.exact)
+        covariates = tuple(
+            _as_recorded(on_rows(found[stored], rows), *rest) for stored, *rest in described
+        )
+        exact = tuple(read_category(on_rows(found[stored], rows)) for stored in design.exact)
     except DataError as error:
-        raise StaleMatchError(f"This frame was edited after it was matched. {error}") from None
+        raise StaleMatchError(
+            f"This frame was edited after it was matched. {error} {_REMATCH} {_CSV}"
+        ) from None
+    design = replace(
+        design,
+        treatment=assigned.label,
+        covariates=tuple(column.label for column in covariates),
+        exact=tuple(column.label for column in exact),
+        sample_weight=None if weight is None else weight.name,
+    )
     study = Study(design, rows, treatment, covariates, exact, weights)
     return study, Coded.of(study, record.rulers).hashes
 
 
-def _with_labels_of(frame: pd.DataFrame, design: Design) -> Design:
-    def find(stored: Hashable) -> Hashable:
-        if isinstance(stored, str) and stored in frame.columns:
-            return stored
-        for spell in (stored_label, str):  # parquet may turn labels into text
-            for label in frame.columns:
-                if spell(label) == spell(stored):
-                    return label
-        if stored in frame.columns:
-            return stored
-        raise StaleMatchError(
-            f"Column {stored!r}, which the match used, was dropped or renamed. Put it back."
-        )
+def _labels(design: Design) -> list[Hashable]:
+    weight = () if design.sample_weight is None else (design.sample_weight,)
+    return list(dict.fromkeys((design.treatment, *design.covariates, *design.exact, *weight)))
 
-    return replace(
-        design,
-        treatment=find(design.treatment),
-        covariates=tuple(map(find, design.covariates)),
-        exact=tuple(map(find, design.exact)),
-        sample_weight=None if design.sample_weight is None else find(design.sample_weight),
+
+def _find(frame: pd.DataFrame, stored: Hashable) -> pd.Series:
+    """The column that had this label, which the record or parquet may have turned into text."""
+    if has_column(frame, stored) and frame.columns.dtype.kind not in "Mm":
+        return look_up(frame, stored)
+    for spell in (stored_label, _text):
+        for label in frame.columns:
+            if spell(label) == spell(stored):
+                return look_up(frame, label)
+    if stored in frame.index.names:
+        return frame.index.get_level_values(frame.index.names.index(stored)).to_series()
+    raise StaleMatchError(
+        f"Column {stored!r}, which the match used, was dropped or renamed. Put it back."
     )
+
+
+def _text(label: Hashable) -> str:
+    return str(tuple(map(str, label)) if isinstance(label, tuple) else label)
 
 
 def _as_recorded(series: pd.Series, kind: str, levels: tuple[str, ...]) -> Column:
@@ -171,9 +187,16 @@ def _as_recorded(series: pd.Series, kind: str, levels: tuple[str, ...]) -> Colum
             raise DataError(f"Column {series.name!r} has the new value {new[0]!r}.")
         table = [position[level] for level in column.levels]
         return Column(series.name, kind, recode(column.values, table), levels)
-    column = read_column(series)
+    column = read_typed(series) or read_values(series.name, *distinct(series))
+    if column.is_category and kind != "number":
+        # A CSV file leaves times as text. The fingerprint shows whether they are read rightly.
+        text = pd.Series(column.levels, dtype=object)
+        if kind == "date":
+            times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        else:
+            times = pd.to_timedelta(text, errors="coerce")
+        if times.notna().all():
+            column = read_values(series.name, column.values, times.tolist())
     if column.is_category:
-        column = read_column(series.astype(object))
-    if column.is_category:
-        raise DataError(f"Column {series.name!r} held a {kind} and is now text: convert it back.")
+        raise DataError(f"Column {series.name!r} held {kind}s and now holds text.")
     return column

@@ -1,6 +1,7 @@
 """The match record: one JSON string in the matched frame's `attrs`. See docs/record.md."""
 
 import json
+import operator
 import zlib
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
@@ -11,6 +12,7 @@ import numpy as np
 from ._balance import Balance, Term
 from ._errors import RecordError
 from ._fingerprint import Ruler
+from ._labels import plain_label
 from ._promise import Promise
 from ._study import Design
 
@@ -61,7 +63,7 @@ def stored_label(label: Hashable) -> Any:
     """A column label as the record keeps it: itself where JSON can hold it, else its text."""
     if isinstance(label, tuple):
         return tuple(map(stored_label, label))
-    plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    plain = plain_label(label)
     return plain if isinstance(plain, str | int | None) else str(plain)
 
 
@@ -82,9 +84,9 @@ def dumps(record: Record) -> str:
 def loads(text: Any) -> Record:
     try:
         stored = json.loads(text)
-        if (version := stored["version"]) <= VERSION:
+        if (version := operator.index(stored["version"])) <= VERSION:
             return _read(stored)
-    except (TypeError, ValueError, KeyError, AttributeError):
+    except (TypeError, ValueError, KeyError, AttributeError, RecursionError):
         raise RecordError(
             f"The match record in attrs[{KEY!r}] is damaged. Match the original data again."
         ) from None

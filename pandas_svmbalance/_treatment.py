@@ -1,136 +1,226 @@
 """Decide what the treatment column holds: two arms, several arms or a dose."""
 
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from . import _guards
-from ._columns import declares_levels, distinct, level_name, read_column, recode
+from ._columns import (
+    as_numbers,
+    declares_levels,
+    distinct,
+    level_name,
+    read_typed,
+    read_values,
+    recode,
+)
 from ._errors import DataError, listing
+from ._labels import plain_label
+from ._spelling import means_missing
 from ._study import Array, Column
 
-# Control first. The first pair also stands for False and True.
-_OBVIOUS = (
-    ("0", "1"),
-    ("no", "yes"),
-    ("n", "y"),
-    ("control", "treated"),
-    ("control", "treatment"),
-    ("untreated", "treated"),
-)
-_BOOLEAN = {"false": "0", "true": "1"}
+# Spellings of one answer, which a column may mix.
+_ANSWERS = {
+    **dict.fromkeys(("0", "0.0", "false", "no", "n"), "0"),
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y"), "1"),
+}
+# Words that show which of two arms is which. "control" and "placebo" are different arms.
+_CONTROL = {"0", "f", "control", "untreated", "not treated", "no treatment", "placebo", "unexposed"}
+_TREATED = {"1", "t", "treated", "treatment", "treat", "intervention", "exposed"}
+
 _FEW = 10  # whole numbers that could still be arms
+_STRAY_SHARE = 0.05
 
 
-def read_treatment(
-    series: pd.Series, treated: Any, treatment_type: str | None
-) -> tuple[tuple[Any, ...], int | None]:
-    """The arms (none for a dose) and the position of the treated one."""
-    if _is_dose(series, treatment_type):
-        if treated is not None:
+class Treatment:
+    """The treatment column, factorised once at most. `rows` are the positions to be used."""
+
+    def __init__(self, series: pd.Series) -> None:
+        self._series, self.label = series, series.name
+        self._column = read_typed(series) or read_values(self.label, *self._distinct)
+        self.blank = self._column.missing
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, list[Any]]:
+        return distinct(self._series)
+
+    def arms(
+        self, rows: Array, treated: Any, treatment_type: str | None
+    ) -> tuple[tuple[Any, ...], int | None]:
+        """The arms (none for a dose) and the position of the treated one."""
+        declared = treatment_type is not None or declares_levels(self._series)
+        if treatment_type == "dose" or (not declared and self._is_dose(rows)):
+            if treated is not None:
+                raise DataError(
+                    f"Treatment {self.label!r} is a dose, so it has no treated arm. "
+                    'Leave treated= out, or pass treatment_type="arms".'
+                )
+            return (), None
+        arms = self._found(rows, declared)
+        if len(arms) < 2:
+            blank = " If a missing value means untreated, fill it in." if self.blank.any() else ""
             raise DataError(
-                f"Treatment {series.name!r} is a dose, so it has no treated arm. "
-                'Leave treated= out, or pass treatment_type="arms".'
+                f"Treatment {self.label!r} has only the value {arms[0]!r} in the usable rows, so "
+                f"there is one arm only. Matching needs rows from two arms or more.{blank}"
             )
-        return (), None
-    arms = _arms(series)
-    if len(arms) < 2:
-        found = f"only the value {arms[0]!r}" if arms else "no values"
-        raise DataError(
-            f"Treatment {series.name!r} has {found}, so there is one arm at most. "
-            "Matching needs rows from two arms or more."
-        )
-    if treated is not None:
-        at = find_arm(arms, treated, "treated")
-        return ((arms[1 - at], arms[at]), 1) if len(arms) == 2 else (arms, at)
-    if len(arms) > 2:
-        return arms, None
-    for pair in (arms, arms[::-1]):
-        if tuple(map(_folded, pair)) in _OBVIOUS:
+        if treated is not None:
+            at = find_arm(arms, treated, "treated")
+            return ((arms[1 - at], arms[at]), 1) if len(arms) == 2 else (arms, at)
+        if len(arms) > 2:
+            return arms, None
+        if pair := _obvious(arms):
             return pair, 1
-    raise DataError(
-        f"Treatment {series.name!r} has the values {arms[0]!r} and {arms[1]!r}, and it is not "
-        f"obvious which is the treated one. Name it: treated={arms[1]!r}, for example."
-    )
+        raise DataError(
+            f"Treatment {self.label!r} has the values {arms[0]!r} and {arms[1]!r}, and it is not "
+            f"obvious which is the treated one. Name it: treated={arms[0]!r} or "
+            f"treated={arms[1]!r}."
+        )
+
+    def values(self, rows: Array, arms: tuple[Any, ...]) -> Array:
+        """Each row's dose, or the position of its arm (-1 if it is none of `arms`)."""
+        if not arms:
+            column = self._column if len(rows) == len(self.blank) else self._column.take(rows)
+            return as_numbers(column, "a dose").values
+        codes, values = self._distinct
+        return recode(_on(codes, rows), _positions(arms, values))
+
+    def _is_dose(self, rows: Array) -> bool:
+        if self._column.is_category:
+            return False
+        numbers = _on(self._column.values, rows)
+        # The first rows usually settle it, which saves hashing a long column of doses.
+        if len(pd.unique(numbers[:1000])) > _FEW:
+            return True
+        values = pd.unique(numbers)
+        _guards.check_finite(Column(self.label, "number", values))
+        if not 2 < len(values) <= _FEW:
+            return len(values) > 2
+        # An indicator whose gaps were filled with its mean is no dose.
+        flags = np.count_nonzero(numbers == 0), np.count_nonzero(numbers == 1)
+        nearly_binary = all(flags) and sum(flags) > (1 - _STRAY_SHARE) * len(numbers)
+        if nearly_binary or (values == np.round(values)).all():
+            raise DataError(
+                f"Treatment {self.label!r} has the values {listing(self._counts(rows), _FEW)}, "
+                "which could be arms, doses or a stray code. Correct the values, or pass "
+                'treatment_type="arms" or treatment_type="dose".'
+            )
+        return True
+
+    def _counts(self, rows: Array) -> dict[Any, int]:
+        """Each value as the record keeps it, in the column's natural order, and its rows."""
+        codes, values = self._distinct
+        sizes = np.bincount(_on(codes, rows), minlength=len(values))
+        present = np.flatnonzero(sizes).tolist()
+        if isinstance(self._series.dtype, pd.CategoricalDtype):
+            place = {value: at for at, value in enumerate(self._series.dtype.categories)}
+            present.sort(key=lambda at: place[values[at]])
+        elif self._column.is_category:
+            present.sort(key=lambda at: level_name(values[at]))
+        else:
+            present.sort(key=values.__getitem__)
+        counts: dict[Any, int] = {}
+        named: dict[str, Any] = {}
+        for at in present:
+            arm = named.setdefault(level_name(values[at]), _plain(values[at]))
+            counts[arm] = counts.get(arm, 0) + int(sizes[at])
+        return counts
+
+    def _found(self, rows: Array, declared: bool) -> tuple[Any, ...]:
+        counts = self._counts(rows)
+        keys = _keys(list(counts))
+        # The commonest spelling of a word stands for the others.
+        merged = {keys[arm]: arm for arm in sorted(counts, key=counts.__getitem__)}
+        if _obvious(tuple(merged.values())) or set(merged) in ({"0"}, {"1"}):
+            return tuple(arm for arm in counts if arm in merged.values())
+        labels = Column(self.label, "category", np.empty(0), tuple(map(level_name, counts)))
+        if not declared:
+            self._check_strays(counts)
+            if len(counts) > 2:
+                _guards.check_disguise(labels)
+        if len(counts) > _guards.MAX_ARMS:
+            raise DataError(
+                f"Treatment {self.label!r} has {len(counts):,} different values, past the limit of "
+                f'{_guards.MAX_ARMS} arms. Group them, or pass numbers with treatment_type="dose".'
+            )
+        if not declares_levels(self._series):
+            _guards.check_case(labels)
+        return tuple(counts)
+
+    def _check_strays(self, counts: dict[Any, int]) -> None:
+        """Refuse to make an arm of "n/a", or of a slip in a column of yes and no."""
+        strays = [arm for arm in counts if means_missing(level_name(arm))]
+        words = {arm: _word(arm) for arm in counts}
+        if not strays and _CONTROL & {*words.values()} and _TREATED & {*words.values()}:
+            others = [arm for arm in counts if words[arm] not in _CONTROL | _TREATED]
+            if sum(counts[arm] for arm in others) < _STRAY_SHARE * sum(counts.values()):
+                strays = others
+        if strays:
+            raise DataError(
+                f"Treatment {self.label!r} has {listing(map(repr, strays))} in "
+                f"{sum(counts[arm] for arm in strays):,} row(s), which looks like a missing or "
+                "stray value and not an arm. Correct it, or set it to NaN to leave those rows "
+                'out; if it is an arm, pass treatment_type="arms".'
+            )
 
 
 def find_arm(arms: tuple[Any, ...], wanted: Any, argument: str) -> int:
     """The position of the arm that an argument names."""
-    for spell in (level_name, _folded):
-        names = [spell(arm) for arm in arms]
-        if names.count(spell(wanted)) == 1:
-            return names.index(spell(wanted))
-    raise DataError(f"{argument}={wanted!r} is not one of the arms: {listing(map(repr, arms))}.")
+    if (at := _positions(arms, [wanted])[0]) < 0:
+        raise DataError(
+            f"{argument}={wanted!r} is not one of the arms: {listing(map(repr, arms))}."
+        )
+    return at
 
 
-def treatment_values(series: pd.Series, arms: tuple[Any, ...]) -> Array:
-    """Each row's dose (NaN if it has none), or the position of its arm (-1 if it has none)."""
-    if not arms:
-        column = read_column(series.astype(object) if declares_levels(series) else series)
-        if column.is_category:
-            _guards.check_text(column)
-            raise DataError(f"Treatment {series.name!r} holds labels, but a dose is a number.")
-        _guards.check_finite(column)
-        return column.values
-    codes, values = distinct(series)
-    spell = _folded if len(set(map(_folded, arms))) == len(arms) else level_name
-    position = {spell(arm): at for at, arm in enumerate(arms)}
-    return recode(codes, [position.get(spell(value), -1) for value in values])
+def _positions(arms: tuple[Any, ...], values: list[Any]) -> list[int]:
+    """The arm of each value: by its own name, or else by a spelling that fits one arm only."""
+    names, keys = [level_name(arm) for arm in arms], list(_keys(arms).values())
+    spell = _word if set(keys) == {"0", "1"} else _folded
+
+    def position(value: Any) -> int:
+        if (name := level_name(value)) in names:
+            return names.index(name)
+        return keys.index(spell(value)) if keys.count(spell(value)) == 1 else -1
+
+    return list(map(position, values))
+
+
+def _keys(arms: Sequence[Any]) -> dict[Any, str]:
+    """What each value comes to, without its letter case or its way of saying yes or no."""
+    spell = _word if all(_folded(arm) in _ANSWERS for arm in arms) else _folded
+    return {arm: spell(arm) for arm in arms}
 
 
 def _folded(value: Any) -> str:
-    name = level_name(value).casefold()
-    return _BOOLEAN.get(name, name)
+    return level_name(value).casefold()
 
 
-def _is_dose(series: pd.Series, treatment_type: str | None) -> bool:
-    if treatment_type is not None:
-        return treatment_type == "dose"
-    column = read_column(series)
-    if column.is_category:
-        if not declares_levels(series) and len(column.levels) > 2:
-            _guards.check_disguise(column)
-        return False
-    # The first rows usually settle it, which saves hashing a long column of doses.
-    if len(pd.unique(column.values[:1000])) > _FEW + 1:
-        return True
-    values = np.sort(pd.unique(column.values))
-    if 2 < len(values) <= _FEW and (values == np.round(values)).all():
-        raise DataError(
-            f"Treatment {series.name!r} has the values {listing(map(level_name, values), _FEW)}, "
-            "which could be arms, doses or a stray code. Correct the values, or pass "
-            'treatment_type="arms" or treatment_type="dose".'
-        )
-    return len(values) > 2
+def _word(value: Any) -> str:
+    return _ANSWERS.get(name := _folded(value), name)
 
 
-def _arms(series: pd.Series) -> tuple[Any, ...]:
-    values = distinct(series)[1]
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        values.sort(key=series.dtype.categories.get_loc)
-    elif all(isinstance(value, int | float) for value in values):
-        values.sort()
-    else:
-        values.sort(key=level_name)
-    named = {level_name(value): _plain(value) for value in values}
-    if len(named) > _guards.MAX_ARMS:
-        raise DataError(
-            f"Treatment {series.name!r} has {len(named):,} different values, past the limit of "
-            f'{_guards.MAX_ARMS} arms. Group them, or pass numbers with treatment_type="dose".'
-        )
-    folded = {_folded(arm): arm for arm in named.values()}
-    if len(folded) == 1 or any(set(pair) == set(folded) for pair in _OBVIOUS):
-        return tuple(folded.values())
-    if not declares_levels(series):
-        _guards.check_case(Column(series.name, "category", np.empty(0), tuple(named)))
-    return tuple(named.values())
+def _obvious(arms: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Two arms with the control first, if their names say which it is."""
+    for pair in (arms, arms[::-1]):
+        if len(pair) == 2 and _word(pair[0]) in _CONTROL and _word(pair[1]) in _TREATED:
+            return pair
+    return None
+
+
+def _on(values: Array, rows: Array) -> Array:
+    return values if len(rows) == len(values) else values.take(rows)
 
 
 def _plain(value: Any) -> Any:
     """An arm's value in a form that JSON keeps."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, int | float) and np.isfinite(value) else level_name(value)
+    value = plain_label(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, Real | Decimal) and np.isfinite(float(value)):
+        return int(name) if (name := level_name(value)).lstrip("-").isdigit() else float(value)
+    return level_name(value)
