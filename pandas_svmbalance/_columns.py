@@ -19,7 +19,8 @@ from ._study import Array, Column
 _DAY = dt.timedelta(days=1)
 _EPOCH = dt.datetime(1970, 1, 1)
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_TRUTH = {"false": 0, "true": 1, "": None}
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 # The first that fits decides: NumPy's durations are integers too.
 _KINDS: tuple[tuple[str, Any], ...] = (
     ("category", str | bytes),
@@ -45,7 +46,7 @@ def read_typed(series: pd.Series) -> Column | None:
     """Read a column of numbers or times without hashing it; None for any other column."""
     series = _dense(series)
     if isinstance(series.dtype, pd.PeriodDtype):
-        series = pd.Series(series.array.asfreq("s", "start").asi8.view("M8[s]"), name=series.name)
+        series = pd.Series(series.array.asfreq("us", "start").asi8.view("M8[us]"), name=series.name)
     if isinstance(series.dtype, pd.DatetimeTZDtype):
         series = series.dt.tz_convert(None)
     kind = series.dtype.kind
@@ -65,7 +66,10 @@ def read_typed(series: pd.Series) -> Column | None:
 def read_values(label: Hashable, codes: Array, values: list[Any]) -> Column:
     """Read a factorised column by what its values are, whatever its dtype says."""
     if any(isinstance(value, str) and level_name(value) for value in values):
-        return _category(label, codes, values)
+        # One stray space is enough to make read_csv leave booleans as text.
+        if any(level_name(value).casefold() not in _TRUTH for value in values):
+            return _category(label, codes, values)
+        values = [_TRUTH[level_name(value).casefold()] for value in values]
     filled = [value if level_name(value) else None for value in values]
     kinds = {_kind(type_) for type_ in set(map(type, filled)) - {type(None)}} or {"number"}
     if "complex" in kinds:
@@ -113,8 +117,14 @@ def read_category(series: pd.Series) -> Column:
 
 def distinct(series: pd.Series) -> tuple[Array, list[Any]]:
     """Codes (-1 where missing) and the values that they stand for."""
+    series = _dense(series)
     try:
-        codes, values = _dense(series).array.factorize()
+        if series.dtype == object or getattr(series.dtype, "storage", None) == "python":
+            # Given nothing but strings, pandas hashes them as C strings, and so confuses those
+            # that hold a NUL or an undecodable byte. One None makes it compare them as objects.
+            codes, values = pd.factorize(np.append(np.asarray(series), [None]))
+            return codes[:-1], values.tolist()
+        codes, values = series.array.factorize()
     except (TypeError, NotImplementedError):
         raise DataError(
             f"Column {series.name!r} holds lists or other containers. "
@@ -128,8 +138,9 @@ def level_name(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
-        if not value.isascii():
-            value = unicodedata.normalize("NFC", value.translate(_INVISIBLE))
+        if not (value.isascii() and value.isprintable()):
+            value = value.translate(_INVISIBLE).encode(errors="backslashreplace").decode()
+            value = unicodedata.normalize("NFC", value)
         return " ".join(value.split())
     if pd.isna(value) is True:
         return ""
@@ -170,17 +181,18 @@ def _kind(type_: type) -> str:
 
 
 def _is_flag(value: Any) -> bool:
-    return _kind(type(value)) == "number" and value in (0, 1)
+    name = level_name(value).casefold()
+    return name in _TRUTH or (name in ("0", "1") and not isinstance(value, str))
 
 
 def _days(value: Any) -> float:
     """Days since 1970, or of a duration. pandas 2 cannot convert dates such as 9999-12-31."""
     if isinstance(value, pd.Period):
-        value = np.datetime64(value.asfreq("s", "start").ordinal, "s")
+        value = np.datetime64(value.asfreq("us", "start").ordinal, "us")
     if isinstance(value, np.datetime64):
         value = value - np.datetime64(0, "s")
     if isinstance(value, np.timedelta64):
-        return float(value / np.timedelta64(1, "D"))
+        return float(value.astype("m8[us]") / np.timedelta64(1, "D"))
     if isinstance(value, dt.time):
         value = dt.datetime.combine(_EPOCH, value, tzinfo=None)
     if isinstance(value, dt.datetime):

@@ -100,7 +100,7 @@ def _check_numbering(column: Column) -> None:
 def _check_precision(series: pd.Series, column: Column) -> None:
     """Refuse integers so large that floating point would blur their differences."""
     values = column.values
-    if series.dtype.kind not in "iu" or abs(values[0]) < _EXACT_INTEGERS:
+    if series.dtype.kind not in "iuO" or abs(values[0]) < _EXACT_INTEGERS:
         return
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if high - low < 1e-10 * abs(low) and abs(low) >= _EXACT_INTEGERS and series.nunique() > 1:

@@ -1,5 +1,6 @@
 """The limits on input, and the checks that any column may need. See docs/inputs.md."""
 
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -49,15 +50,25 @@ def check_text(column: Column) -> None:
 
 
 def check_case(column: Column) -> None:
-    spellings = defaultdict(list)
-    for level in column.levels:
-        spellings[level.casefold()].append(level)
-    if clashes := [" / ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
-        raise DataError(
-            f"Column {column.label!r} has labels that differ only in letter case: "
-            f"{listing(clashes, 3)}. If they mean the same, unify them with .str.lower(); "
-            f"if they are distinct, say so with {AS_CATEGORY}."
-        )
+    """Refuse labels so alike that one may be a slip for the other."""
+    for fold, difference, method in (
+        (str.casefold, "letter case", ".str.lower()"),
+        (_bare, "closing punctuation or the form of a character", ".replace()"),
+    ):
+        spellings = defaultdict(list)
+        for level in column.levels:
+            spellings[fold(level)].append(level)
+        if clashes := [" / ".join(map(repr, same)) for same in spellings.values() if same[1:]]:
+            raise DataError(
+                f"Column {column.label!r} has labels that differ only in {difference}: "
+                f"{listing(clashes, 3)}. If they mean the same, unify them with {method}; "
+                f"if they are distinct, say so with {AS_CATEGORY}."
+            )
+
+
+def _bare(level: str) -> str:
+    text = unicodedata.normalize("NFKC", level).replace("\u2019", "'").replace("\u2013", "-")
+    return text.casefold().rstrip(".,;: ")
 
 
 def check_disguise(column: Column, *, may_be_labels: bool = True) -> None:

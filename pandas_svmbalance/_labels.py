@@ -49,7 +49,7 @@ def look_up(frame: pd.DataFrame, label: Hashable) -> pd.Series:
     place = _place(frame.columns, label)
     if place is None:
         raise ColumnError(f"There is no column {label!r}. {_suggestion(frame, label)}")
-    found = frame.iloc[:, place]
+    found: Any = frame.iloc[:, place]
     if isinstance(found, pd.DataFrame):
         if found.shape[1] > 1:
             raise DataError(
@@ -61,7 +61,8 @@ def look_up(frame: pd.DataFrame, label: Hashable) -> pd.Series:
     return found
 
 
-def _place(columns: pd.Index, label: Hashable) -> int | slice | np.ndarray | None:
+def _place(columns: pd.Index, label: Hashable) -> Any:
+    """Where a label stands, in a form that `iloc` takes; None if it is not there."""
     if isinstance(columns, pd.MultiIndex):
         # As in pandas, "age" names ("age", ""). A flat index is searched without a warning.
         parts = label if isinstance(label, tuple) else (label,)

@@ -20,8 +20,8 @@ from ._treatment import Treatment
 
 _REMATCH = "Its numbers would no longer describe these rows: match again, on the data as it is now."
 _CSV = (
-    "If it only went through a CSV file, read that with the columns' own dtype= and with "
-    'float_precision="round_trip".'
+    "If it only went through a CSV file, read that with the columns' own dtype= (on pandas 2, "
+    'also float_precision="round_trip"), or store it as parquet.'
 )
 
 
@@ -137,7 +137,8 @@ def _reread(frame: pd.DataFrame, record: Record) -> tuple[Study, Array]:
             raise DataError(f"Treatment {assigned.label!r} has a value that it did not have.")
         described = zip(design.covariates, record.kinds, record.levels, strict=True)
         covariates = tuple(
-            _as_recorded(on_rows(found[stored], rows), *rest) for stored, *rest in described
+            _as_recorded(on_rows(found[stored], rows), kind, levels)
+            for stored, kind, levels in described
         )
         exact = tuple(read_category(on_rows(found[stored], rows)) for stored in design.exact)
     except DataError as error:
@@ -164,7 +165,7 @@ def _find(frame: pd.DataFrame, stored: Hashable) -> pd.Series:
     """The column that had this label, which the record or parquet may have turned into text."""
     if has_column(frame, stored) and frame.columns.dtype.kind not in "Mm":
         return look_up(frame, stored)
-    for spell in (stored_label, _text):
+    for spell in (stored_label, str, _text):
         for label in frame.columns:
             if spell(label) == spell(stored):
                 return look_up(frame, label)
@@ -191,10 +192,11 @@ def _as_recorded(series: pd.Series, kind: str, levels: tuple[str, ...]) -> Colum
     if column.is_category and kind != "number":
         # A CSV file leaves times as text. The fingerprint shows whether they are read rightly.
         text = pd.Series(column.levels, dtype=object)
-        if kind == "date":
-            times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        else:
-            times = pd.to_timedelta(text, errors="coerce")
+        times = (
+            pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+            if kind == "date"
+            else pd.to_timedelta(text, errors="coerce")
+        )
         if times.notna().all():
             column = read_values(series.name, column.values, times.tolist())
     if column.is_category:

@@ -14,7 +14,7 @@ from ._errors import RecordError
 from ._fingerprint import Ruler
 from ._labels import plain_label
 from ._promise import Promise
-from ._study import Design
+from ._study import Array, Design
 
 KEY = "svmbal"
 VERSION = 1
@@ -74,7 +74,7 @@ def dumps(record: Record) -> str:
         design[name] = stored_label(design[name])
     body["dose"] = record.dose and _fields(record.dose)
     body["before"] = {
-        name: value if name == "terms" else np.where(np.isnan(value), None, value).tolist()
+        name: value if name == "terms" else _nested(value)
         for name, value in _fields(record.before).items()
     }
     text = json.dumps(body, separators=(",", ":"), allow_nan=False)
@@ -111,6 +111,12 @@ def _read(stored: dict[str, Any]) -> Record:
 
 def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def _nested(values: Array) -> Any:
+    cells = values.astype(object)
+    cells[np.isnan(values)] = None
+    return cells.tolist()
 
 
 def _frozen(value: Any) -> Any:

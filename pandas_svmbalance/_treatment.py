@@ -35,6 +35,7 @@ _TREATED = {"1", "t", "treated", "treatment", "treat", "intervention", "exposed"
 
 _FEW = 10  # whole numbers that could still be arms
 _STRAY_SHARE = 0.05
+_MOST_NAMED = 100 * _guards.MAX_ARMS  # enough to refuse a column, however its arms are spelt
 
 
 class Treatment:
@@ -46,8 +47,18 @@ class Treatment:
         self.blank = self._column.missing
 
     @cached_property
+    def _ones(self) -> Array | None:
+        """The rows that are one, in a plain 0/1 column: the usual case needs no hashing."""
+        if not isinstance(self._series.dtype, np.dtype) or self._series.dtype.kind not in "biuf":
+            return None
+        ones = self._column.values == 1
+        return ones if (ones | (self._column.values == 0)).all() else None
+
+    @cached_property
     def _distinct(self) -> tuple[Array, list[Any]]:
-        return distinct(self._series)
+        if self._ones is None:
+            return distinct(self._series)
+        return self._ones.astype(np.intp), [False, True] if self._series.dtype == bool else [0, 1]
 
     def arms(
         self, rows: Array, treated: Any, treatment_type: str | None
@@ -61,7 +72,7 @@ class Treatment:
                     'Leave treated= out, or pass treatment_type="arms".'
                 )
             return (), None
-        arms = self._found(rows, declared)
+        arms = self._found(rows, treatment_type is not None)
         if len(arms) < 2:
             blank = " If a missing value means untreated, fill it in." if self.blank.any() else ""
             raise DataError(
@@ -90,7 +101,7 @@ class Treatment:
         return recode(_on(codes, rows), _positions(arms, values))
 
     def _is_dose(self, rows: Array) -> bool:
-        if self._column.is_category:
+        if self._column.is_category or self._ones is not None:
             return False
         numbers = _on(self._column.values, rows)
         # The first rows usually settle it, which saves hashing a long column of doses.
@@ -115,14 +126,16 @@ class Treatment:
         """Each value as the record keeps it, in the column's natural order, and its rows."""
         codes, values = self._distinct
         sizes = np.bincount(_on(codes, rows), minlength=len(values))
-        present = np.flatnonzero(sizes).tolist()
+        present = np.flatnonzero(sizes)[:_MOST_NAMED].tolist()
         if isinstance(self._series.dtype, pd.CategoricalDtype):
             place = {value: at for at, value in enumerate(self._series.dtype.categories)}
             present.sort(key=lambda at: place[values[at]])
         elif self._column.is_category:
             present.sort(key=lambda at: level_name(values[at]))
         else:
-            present.sort(key=values.__getitem__)
+            sample = [values[at] for at in present]
+            numbers = read_values(self.label, np.arange(len(sample)), sample).values
+            present = [present[at] for at in np.argsort(numbers, kind="stable")]
         counts: dict[Any, int] = {}
         named: dict[str, Any] = {}
         for at in present:
@@ -130,7 +143,7 @@ class Treatment:
             counts[arm] = counts.get(arm, 0) + int(sizes[at])
         return counts
 
-    def _found(self, rows: Array, declared: bool) -> tuple[Any, ...]:
+    def _found(self, rows: Array, called_arms: bool) -> tuple[Any, ...]:
         counts = self._counts(rows)
         keys = _keys(list(counts))
         # The commonest spelling of a word stands for the others.
@@ -138,13 +151,13 @@ class Treatment:
         if _obvious(tuple(merged.values())) or set(merged) in ({"0"}, {"1"}):
             return tuple(arm for arm in counts if arm in merged.values())
         labels = Column(self.label, "category", np.empty(0), tuple(map(level_name, counts)))
-        if not declared:
+        if not called_arms and len(counts) > 2:
             self._check_strays(counts)
-            if len(counts) > 2:
+            if not declares_levels(self._series):
                 _guards.check_disguise(labels)
         if len(counts) > _guards.MAX_ARMS:
             raise DataError(
-                f"Treatment {self.label!r} has {len(counts):,} different values, past the limit of "
+                f"Treatment {self.label!r} has more different values than the limit of "
                 f'{_guards.MAX_ARMS} arms. Group them, or pass numbers with treatment_type="dose".'
             )
         if not declares_levels(self._series):
@@ -154,10 +167,13 @@ class Treatment:
     def _check_strays(self, counts: dict[Any, int]) -> None:
         """Refuse to make an arm of "n/a", or of a slip in a column of yes and no."""
         strays = [arm for arm in counts if means_missing(level_name(arm))]
-        words = {arm: _word(arm) for arm in counts}
-        if not strays and _CONTROL & {*words.values()} and _TREATED & {*words.values()}:
-            others = [arm for arm in counts if words[arm] not in _CONTROL | _TREATED]
-            if sum(counts[arm] for arm in others) < _STRAY_SHARE * sum(counts.values()):
+        words = [_word(arm) for arm in sorted(counts, key=counts.__getitem__, reverse=True)]
+        pair = [next((w for w in words if w in side), None) for side in (_CONTROL, _TREATED)]
+        if not strays and all(pair):
+            others = [arm for arm in counts if _word(arm) not in pair]
+            rare = sum(counts[arm] for arm in others) < _STRAY_SHARE * sum(counts.values())
+            # Two words for "treated" come from tables that were coded differently and stacked.
+            if rare or any(_word(arm) in _TREATED for arm in others):
                 strays = others
         if strays:
             raise DataError(
