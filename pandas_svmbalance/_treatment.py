@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -237,6 +236,7 @@ def _plain(value: Any) -> Any:
     value = plain_label(value)
     if isinstance(value, bool):
         return value
-    if isinstance(value, Real | Decimal) and np.isfinite(float(value)):
-        return int(name) if (name := level_name(value)).lstrip("-").isdigit() else float(value)
-    return level_name(value)
+    name = level_name(value)
+    if isinstance(value, int | float | Decimal) and np.isfinite(float(value)):
+        return int(name) if name.lstrip("-").isdigit() else float(value)
+    return name

@@ -424,6 +424,7 @@ def test_an_obvious_treatment_in_any_spelling(df, clean, controls, treated, dtyp
         ("B", "A ", "a"),
         ("yes", "no", False),
         ("-", "+", "+"),
+        (Fraction(1, 3), Fraction(1, 2), Fraction(1, 2)),
         ("No RHC", "RHC", "RHC"),
         (dt.date(2020, 1, 1), dt.date(2021, 1, 1), pd.Timestamp("2021-01-01")),
     ],
