@@ -274,11 +274,15 @@ def _grids(summary: Summary) -> list[Grid]:
 
     worst.insert(-1, ["Nonlinear dependence", *(f"{v:.3f}" for v in dose.loc["dependence"])])
     mean, sd, low, high = dose.to_numpy()[:4]
+
+    def end(value: float) -> str:
+        return to_scale(value, min(abs(value), sd[1]))
+
     spread = [
         ["Dose", "before", "after"],
-        ["Mean", *map(number, mean)],
-        ["SD", number(sd[0]), f"{number(sd[1])} ({sd[1] / sd[0]:.0%} kept)"],
-        ["Range", *(f"{number(a)} to {number(b)}" for a, b in zip(low, high, strict=True))],
+        ["Mean", *(to_scale(value, sd[1]) for value in mean)],
+        ["SD", to_scale(sd[0], sd[1]), f"{to_scale(sd[1], sd[1])} ({sd[1] / sd[0]:.0%} kept)"],
+        ["Range", *(f"{end(a)} to {end(b)}" for a, b in zip(low, high, strict=True))],
     ]
     return [counts, worst, spread]
 
@@ -335,6 +339,16 @@ def number(value: float, digits: int = 4) -> str:
     if np.isnan(value):
         return ""
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def to_scale(value: float, scale: float) -> str:
+    """A number with the decimals that show three digits of `scale`, such as its error."""
+    if not (0 < scale < np.inf and np.isfinite(value)):
+        return number(value)
+    place = int(np.floor(np.log10(scale))) - 2
+    if place < -8 or abs(value) >= 1e15:
+        return number(value, 6)
+    return f"{value:z,.{max(-place, 0)}f}"
 
 
 def counted(count: int, one: str, many: str = "") -> str:

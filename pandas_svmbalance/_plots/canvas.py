@@ -1,13 +1,14 @@
 """What the figures share: axes, styles that survive greyscale, and labels that stay text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from .._errors import DataError
 from .._summary import plain, shortened
@@ -25,7 +26,7 @@ GUIDE: Look = {"color": GREY, "linestyle": "--", "linewidth": 1, "zorder": 1.5}
 
 _COLOURS = (GREY, BLUE, ORANGE, "#009e73", "#000000", "#cc79a7", "#56b4e9")
 _DASHES = ("-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (8, 3)))
-_LEGEND = 72  # characters that fit across
+_LEGEND = 72  # characters that fit across a figure of our own
 _MARKERS = "osD^vPX<>*h"
 
 
@@ -102,29 +103,26 @@ def name_rows(ax: Axes, labels: Sequence[str]) -> float:
     return size
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], **options: Any) -> None:
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
+    """A legend above the axes, where it hides no data."""
+    widths = [8 + len(name) for _, name in entries]
+    room = int(_LEGEND * max(ax.bbox.width / ax.figure.dpi / (0.775 * WIDTH), 0.1))
+    columns = len(entries) if sum(widths) <= room else max(1, room // max(widths))
     # The names go in afterwards, since matplotlib hides one that starts with an underscore.
-    box = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), **options)
+    box = ax.legend(
+        [handle for handle, _ in entries], ["-"] * len(entries), title=title, ncols=columns,
+        loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2, alignment="left",
+        frameon=False, fontsize="small", title_fontsize="small",
+    )  # fmt: skip
     for shown, (_, name) in zip(box.get_texts(), entries, strict=True):
         shown.set(text=name, **AS_TEXT)
     box.get_title().set(**AS_TEXT)
 
-
-def legend_above(ax: Axes, entries: Sequence[tuple[Artist, str]], **options: Any) -> None:
-    """A legend that cannot hide data, in as many columns as its longest name allows."""
-    widths = [8 + len(name) for _, name in entries]
-    columns = len(entries) if sum(widths) <= _LEGEND else max(1, _LEGEND // max(widths))
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
-    legend(
-        ax,
-        entries,
-        ncols=columns,
-        frameon=False,
-        fontsize="small",
-        alignment="left",
-        **place,
-        **options,
-    )
+    # A title keeps clear of inset axes but not of a legend, so blank ones hold its place.
+    lines = -(-len(entries) // columns) + bool(title)
+    inches = (0.4 + 1.3 * lines) * mpl.rcParams["font.size"] / 72
+    above = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, cast(Any, ax.transAxes))
+    ax.inset_axes((0, 0, 0.1, inches), transform=above, navigate=False).set_axis_off()
 
 
 def finish(ax: Axes, x: str, y: str = "") -> Axes:

@@ -47,5 +47,5 @@ def curve(
         ax.axhline(0, **canvas.GUIDE)
         frame = isinstance(reference, pd.DataFrame)
         title += "\nrelative to " + ("the unexposed" if frame else f"dose {number(reference)}")
-    canvas.legend_above(ax, entries)
+    canvas.legend(ax, entries)
     return canvas.finish(ax, canvas.text(design.treatment, 60), title)

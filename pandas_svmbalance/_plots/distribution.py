@@ -15,7 +15,7 @@ from .._errors import DataError
 from .._guards import check_finite
 from .._recall import Match
 from .._study import Array, Column, Study
-from .._summary import arm_names, number
+from .._summary import arm_names, to_scale
 from . import bands, canvas
 
 _MOST_LEVELS = 20
@@ -54,7 +54,8 @@ def distribution(match: Match, label: Hashable, ax: canvas.Place) -> Axes:
     cuts = np.empty(0)
     if design.is_dose and label != design.treatment:
         cuts = _thirds(match.study.treatment)
-    names = canvas.texts(_dose_names(cuts) if design.is_dose else arm_names(design))
+    top = match.study.treatment.max()
+    names = canvas.texts(_dose_names(cuts, top) if design.is_dose else arm_names(design))
     panels = [
         _Panel(
             f"{when} matching",
@@ -69,7 +70,7 @@ def distribution(match: Match, label: Hashable, ax: canvas.Place) -> Axes:
     draw = _bars if column.is_category else _histograms
     ax, handles = draw(panels, len(names), unit, ax)
     entries = list(zip(handles, names, strict=True))
-    canvas.legend_above(ax, entries, title=canvas.text(design.treatment), title_fontsize="small")
+    canvas.legend(ax, entries, canvas.text(design.treatment))
     return ax
 
 
@@ -83,8 +84,9 @@ def _thirds(dose: Array) -> Array:
     return np.unique(np.minimum(cuts, dose[dose < dose.max()].max()))
 
 
-def _dose_names(cuts: Array) -> list[str]:
-    ends = [number(cut, 3) for cut in cuts]
+def _dose_names(cuts: Array, top: float) -> list[str]:
+    step = np.diff([*cuts, top]).min(initial=np.inf)
+    ends = [level_name(cut) if cut == round(cut, 2) else to_scale(cut, step) for cut in cuts]
     if not ends:
         return ["all doses"]
     return [f"up to {ends[0]}", *(f"{a} to {b}" for a, b in pairwise(ends)), f"over {ends[-1]}"]

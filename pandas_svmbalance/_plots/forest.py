@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from .._summary import number, plain
+from .._summary import plain, to_scale
 from . import canvas
 
 MEASURES = {
@@ -35,9 +35,10 @@ def forest(table: pd.DataFrame, level: float, by: object, ax: canvas.Place) -> A
     ax.plot(estimate, rows, **canvas.AFTER)
     if (doubtful & ~np.isnan(estimate)).any():
         (hollow,) = ax.plot(estimate[doubtful], rows[doubtful], **canvas.HOLLOW)
-        canvas.legend_above(ax, [(hollow, "Subgroup is not balanced")])
+        canvas.legend(ax, [(hollow, "Subgroup is not balanced")])
     for row, value, *ends in zip(rows.tolist(), estimate, low, high, strict=True):
-        words = "{} ({} to {})".format(*(number(end, 3) for end in (value, *ends)))
+        scale = min(ends[1] - ends[0], value if is_ratio else np.inf)
+        words = "{} ({} to {})".format(*(to_scale(end, scale) for end in (value, *ends)))
         words = "no estimate" if np.isnan(value) else words
         ax.text(1.02, row, words, transform=ax.get_yaxis_transform(), va="center", size=0.9 * size)
     if is_ratio:
@@ -58,6 +59,6 @@ def _log_axis(ax: Axes) -> None:
     ax.set_xscale("log")
     low, high = ax.get_xlim()
     steps = LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,))
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]) if high < 6 * low else steps)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]) if high < 10 * low else steps)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_locator(NullLocator())

@@ -44,7 +44,7 @@ def frontier(table: pd.DataFrame, outcome: Hashable | None, ax: canvas.Place) ->
             low, high = (table[column.replace("estimate", end, 1)] for end in ("ci_low", "ci_high"))
             ax.fill_between(size, low, high, color=look["color"], alpha=0.15, linewidth=0)
     if not balanced.all():
-        entries.append((Line2D([], [], **canvas.HOLLOW), "Hollow: misses the promise"))
+        entries.append((Line2D([], [], **canvas.HOLLOW), "Misses the promise"))
     for chosen in size[table["auto"].to_numpy()]:
         entries.append((ax.axvline(chosen, **canvas.GUIDE), f"Automatic: {chosen:,} rows"))
     if effects:
@@ -58,5 +58,5 @@ def frontier(table: pd.DataFrame, outcome: Hashable | None, ax: canvas.Place) ->
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if size[-1] < 1e3 * size[0] else (1,)))
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_major_formatter("{x:,.10g}")
-    canvas.legend_above(ax, entries)
+    canvas.legend(ax, entries)
     return canvas.finish(ax, "Rows kept", title)

@@ -28,7 +28,7 @@ def love(match: Match, statistic: str | None, top: Any, ax: canvas.Place) -> Axe
     if isinstance(top, bool) or not isinstance(top, Integral) or top < 1:
         raise DataError(f"top={top!r} must be a whole number of rows, 1 or more.")
     before, after = found[statistic]
-    shown, names = least_balanced(before, after, int(top)), match.names
+    shown, names = _least_balanced(before, after, int(top)), match.names
     rows = np.arange(len(shown))
 
     ax = canvas.axes(ax, canvas.height_of(len(rows)))
@@ -44,7 +44,7 @@ def love(match: Match, statistic: str | None, top: Any, ax: canvas.Place) -> Axe
         steps = (rows[:, None] + [-0.5, 0.5]).ravel()
         lines += ax.plot(limits[shown].repeat(2), steps, label="Limit", **canvas.GUIDE)
     ax.set_xlim(left=0)
-    canvas.legend_above(ax, [(line, str(line.get_label())) for line in lines])
+    canvas.legend(ax, [(line, str(line.get_label())) for line in lines])
 
     title = TITLES[statistic]
     if len(match.record.design.arms) > 2:
@@ -54,7 +54,7 @@ def love(match: Match, statistic: str | None, top: Any, ax: canvas.Place) -> Axe
     return canvas.finish(ax, title)
 
 
-def least_balanced(before: Array, after: Array, most: int) -> Array:
+def _least_balanced(before: Array, after: Array, most: int) -> Array:
     """The worst terms after matching and before it, by turns, in the order of before."""
     first, last = (np.argsort(np.argsort(-values, kind="stable")) for values in (before, after))
     chosen = np.argsort(np.minimum(2 * last, 2 * first + 1))[:most]

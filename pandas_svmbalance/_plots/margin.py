@@ -48,7 +48,7 @@ def margin(match: Match, ax: canvas.Place) -> Axes:
             at = _edge(design, arm)
             look: canvas.Look = {**canvas.GUIDE, "color": "black"}
             (handles["Margin"],) = ax.plot([at, at], [floor, floor + bands.FILL], **look)
-    canvas.legend_above(ax, [(handle, name) for name, handle in handles.items()])
+    canvas.legend(ax, [(handle, name) for name, handle in handles.items()])
     return canvas.finish(ax, "SVM score" + bands.tails(scores, edges), "Rows (log scale)")
 
 

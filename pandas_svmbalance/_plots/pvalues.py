@@ -29,7 +29,7 @@ def pvalues(match: Match, ax: canvas.Place) -> Axes:
         lines += ax.plot(uniform, ordered, label=name, markersize=5, **look)
     lines += ax.plot([0, 1], [0, 1], label="Randomised experiment", **canvas.GUIDE)
     ax.set(xlim=(0, 1), ylim=(-0.03, 1.03))
-    canvas.legend_above(ax, [(line, str(line.get_label())) for line in lines])
+    canvas.legend(ax, [(line, str(line.get_label())) for line in lines])
     return canvas.finish(ax, "Uniform quantile", f"p-value ({source})")
 
 

@@ -22,7 +22,7 @@ table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1.2
   font-size: 0.9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #e2e2e2; vertical-align: top; }
 thead th { border-bottom-color: #6b6b6b; vertical-align: bottom; }
-tbody th { font-weight: 500; max-width: 18rem; }
+tbody th { font-weight: 500; min-width: 5.5rem; max-width: 22rem; }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr));
   gap: 1.5rem; margin: 1.5rem 0; }
 figure { margin: 0; break-inside: avoid; }

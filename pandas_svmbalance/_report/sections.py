@@ -1,7 +1,7 @@
 """What the report says, in order."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,18 +13,24 @@ from .._errors import DataError, SVMBalanceWarning, warn
 from .._plots.curve import curve
 from .._plots.distribution import distribution
 from .._plots.forest import forest, row_names
-from .._plots.love import TITLES, least_balanced, love
+from .._plots.love import TITLES, love
 from .._plots.margin import margin
 from .._plots.pvalues import pvalues
 from .._recall import Match
-from .._summary import Grid, Summary, imbalances, number, plain, summarise
+from .._summary import Summary, imbalances, plain, summarise, to_scale
 from .._table import match_table
 from . import methods, page
 
 _LEVEL = 0.95
 _LOVE_ROWS = 40
 _DISTRIBUTIONS = 4
-_HEADS = {"smd": "SMD", "ks": "KS", "corr": "correlation", "p_value": "p-value"}
+_HEADS = {
+    "smd": "SMD",
+    "ks": "KS",
+    "corr": "correlation",
+    "p_value": "p-value",
+    "corr_exposed": "correlation with any exposure",
+}
 
 
 def study(match: Match, outcome: Any) -> str:
@@ -52,20 +58,10 @@ def _balance(match: Match) -> Iterator[str]:
         page.figure(partial(love, match, name, _LOVE_ROWS), f"{TITLES[name]}, before and after.")
         for name in found
     )
-    table = match_table(match)
-    cells = [
-        column.map(number if str(name).startswith("mean") else _decimals)
-        for name, column in table.items()
-    ]
-    names = map(str, table.index)
-    yield page.table(
-        [["Covariate", *map(_head, table)], *map(list, zip(names, *cells, strict=True))]
-    )
-    if {"date", "duration"} & set(match.record.kinds):
-        yield page.tag("p", "Means of times are in days; those of dates count from 1970.")
+    yield from _balance_tables(match)
 
     terms = match.record.before.terms
-    worst = least_balanced(*next(iter(found.values())), len(terms))
+    worst = np.argsort(-next(iter(found.values()))[0])
     covariates = [match.study.covariates[at] for at in dict.fromkeys(terms[t][0] for t in worst)]
     labels = [column.label for column in covariates if not column.missing.all()][:_DISTRIBUTIONS]
     drawn = [
@@ -81,15 +77,30 @@ def _balance(match: Match) -> Iterator[str]:
     yield page.figures(drawn)
 
 
+def _balance_tables(match: Match) -> Iterator[str]:
+    table, record = match_table(match), match.record
+    scale, names = record.before.scale(record.design), list(map(str, table.index))
+    means = [name for name in table.columns if name.startswith("mean")]
+    statistics = {_head(name): map(_decimals, table[name]) for name in table.columns.drop(means)}
+    yield _table("Covariate", names, statistics)
+    yield _table("Means", names, {_head(name): map(to_scale, table[name], scale) for name in means})
+    if {"date", "duration"} & set(record.kinds):
+        yield page.tag("p", "Means of times are in days; those of dates count from 1970.")
+
+
+def _table(corner: str, names: list[str], columns: Mapping[str, Iterable[str]]) -> str:
+    return page.table([[corner, *columns], *map(list, zip(names, *columns.values(), strict=True))])
+
+
 def _head(column: Any) -> str:
     name, _, when = str(column).rpartition("_")
-    if name.startswith("mean_"):
-        return f"mean {name.removeprefix('mean_')} {when}"
+    if name.startswith("mean"):
+        return f"{name[len('mean_') :]} {when}".strip()
     return f"{_HEADS.get(name, name.replace('_', ' '))} {when}".strip()
 
 
 def _decimals(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:z.3f}"
+    return "" if np.isnan(value) else f"{value:z,.3f}"
 
 
 def _with_cautions(section: Callable[[], Iterator[str]]) -> list[str]:
@@ -109,23 +120,25 @@ def _results(match: Match, summary: Summary, outcome: Any) -> Iterator[str]:
     if not design.is_dose:
         what = "a difference in mean outcome"
     if "contrast" in table:
-        what += f" ({design.treatment}: {table['contrast'].iloc[0]})"
+        what += f" for {design.treatment} {table['contrast'].iloc[0]}"
     yield page.tag("h2", "Effect")
     yield page.tag(
         "p",
         f"Each estimate is {what}, in {summary.population}. It is causal only if the covariates "
         "include everything that drives both treatment and outcome.",
     )
-    columns = {
-        "estimate": table["estimate"].map(number),
-        "standard error": table["std_error"].map(number),
-        f"{_LEVEL:.0%} interval": table["ci_low"].map(number)
-        + " to "
-        + table["ci_high"].map(number),
+    estimate, error, low, high = (
+        map(to_scale, table[name], table["std_error"])
+        for name in ("estimate", "std_error", "ci_low", "ci_high")
+    )
+    columns: dict[str, Iterable[str]] = {
+        "estimate": estimate,
+        "standard error": error,
+        f"{_LEVEL:.0%} interval": map("{} to {}".format, low, high),
         "p-value": table["p_value"].map(lambda p: "< 0.001" if p < 0.001 else _decimals(p)),
         "rows": table["n"].map("{:,}".format),
     }
-    yield page.table(_grid(columns))
+    yield _table("Outcome", row_names(table.index), columns)
     yield page.figures(_effect_figures(match, table))
     yield from _sensitivity(match, table)
 
@@ -160,14 +173,13 @@ def _sensitivity(match: Match, effects: pd.DataFrame) -> Iterator[str]:
         return
     table = pd.concat(parts)
     columns = {
-        "E-value": table["e_value"].map(partial(number, digits=3)),
-        "E-value of the interval": table["e_value_ci"].map(partial(number, digits=3)),
+        "E-value": table["e_value"].map(_e_value),
+        "E-value of the interval": table["e_value_ci"].map(_e_value),
         "robustness value": table["robustness_value"].map("{:.1%}".format),
         "robustness value of the interval": table["robustness_value_ci"].map("{:.1%}".format),
     }
-    yield page.table(_grid(columns))
+    yield _table("Outcome", row_names(table.index), columns)
 
 
-def _grid(columns: dict[str, pd.Series]) -> Grid:
-    names = row_names(next(iter(columns.values())).index)
-    return [["Outcome", *columns], *map(list, zip(names, *columns.values(), strict=True))]
+def _e_value(value: float) -> str:
+    return to_scale(value, value)
