@@ -11,6 +11,8 @@ from ._study import Array
 _CURVE_WEIGHTS = (0.3, 0.15)  # of the two smooth functions of the dose's rank
 _SETTLED = 0.03  # in standard deviations
 _SMALLEST_SPREAD = 0.3  # of a covariate, relative to the whole sample's
+_LEAST_RANK_VARIANCE = 0.15  # of the doses kept, relative to the whole sample's
+_NO_LIMIT = 5.0  # the radius that makes a constraint one-sided
 _SAMPLE = 25_000
 
 
@@ -32,8 +34,8 @@ class _Builder:
         if setup.design.zero_mass:
             self.functions.append((setup.study.treatment != 0)[self.basis.order].astype(np.float32))
         self.plain = len(self.functions)
+        self.rank = rank = _smooth_rank(dose)
         if setup.design.mode == "kernel" and demands.penalised:
-            rank = _smooth_rank(dose)
             self.functions += [rank * rank, rank * rank * rank]
 
     def moments(self, rows: Array, mass: Array) -> tuple[Array, Array]:
@@ -70,7 +72,11 @@ class _Builder:
         factors, weights = self._factors(rows, mass)
         representative = setup.design.estimand == "ate"
         if representative:
-            factors = np.vstack([factors, np.ones(len(basis), dtype=np.float32)])
+            last = np.ones(len(basis), dtype=np.float32)
+        else:
+            middle = np.float32(np.average(self.rank[rows], weights=mass))
+            last = (self.rank - middle) ** 2 / np.float32(self.rank.var(dtype=float))
+        factors = np.vstack([factors, last])
         layout = Layout(basis, factors, shift, np.empty((0, len(basis))))
         linear, constant = np.arange(1, basis.linear), np.array([0])
 
@@ -91,6 +97,13 @@ class _Builder:
                     layout.levels(len(weights), wide.codes, gain, wide.share * gain, None)
         if demands.radius is not None:
             self._constrain(layout, spread, len(weights) if representative else None)
+
+        if not representative:
+            # Rows of one dose have no covariance with anything, so the doses must stay spread.
+            floor = _LEAST_RANK_VARIANCE
+            layout.dense(len(factors) - 1, constant, 1.0, floor + _NO_LIMIT, _NO_LIMIT)
+            if setup.design.zero_mass:
+                layout.dense(1, constant, 1.0, 0.0, 0.0)
 
         leverage = basis.leverage
         if setup.strata is not None:
@@ -136,6 +149,7 @@ class _Builder:
 def _smooth_rank(dose: Array) -> Array:
     """The dose's rank from -1 to 1, interpolated between quantiles."""
     sample = np.sort(dose[:: len(dose) // _SAMPLE + 1])
-    knots = np.unique(sample[np.linspace(0, len(sample) - 1, 33).astype(int)])
+    quantiles = sample[np.linspace(0, len(sample) - 1, 33).astype(int)]
+    knots = np.unique([dose.min(), *quantiles, dose.max()])
     ranks = (sample.searchsorted(knots) + sample.searchsorted(knots, "right")) / len(sample) - 1
     return np.interp(dose, knots, ranks).astype(np.float32)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from inspect import currentframe
+from types import FrameType
 
 
 class SVMBalanceError(Exception):
@@ -56,9 +57,15 @@ class ConvergenceWarning(SVMBalanceWarning):
 def warn(message: str, category: type[SVMBalanceWarning]) -> None:
     """Warn, pointing at the first line outside this package."""
     frame, level = currentframe(), 1
-    while frame is not None and frame.f_globals.get("__package__", "") == __package__:
+    while frame is not None and _package(frame) == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def _package(frame: FrameType) -> str:
+    name = str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    # The accessor's methods are wrapped by a context manager.
+    return __package__ if name == "contextlib" else name
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

@@ -207,9 +207,9 @@ class Basis:
 
     def _add_ramps(self, sample: Array) -> None:
         smooth = np.flatnonzero(self.is_smooth)
-        count = min(_RAMPS, _MOST_RAMPS // max(len(smooth), 1))
+        count = min(_RAMPS, _MOST_RAMPS // max(len(smooth), 1) - 2)
         rows, knots = [], []
-        for row in smooth if count else ():
+        for row in smooth if count > 0 else ():
             values = self.numbers[row].take(sample)
             values = np.sort(values[~self.gaps[row][sample]] if row in self.gaps else values)
             if not len(values):
@@ -217,6 +217,10 @@ class Basis:
             # The ends stop short of the extremes, so that an outlier does not flatten a ramp.
             places = np.linspace(0.01, 0.99, count + 1) * len(values)
             edges = sorted(set(values[places.astype(int)].tolist()))
+            if len(edges) > 1:
+                # A steep ramp past each end counts the rows that lie outside the target's range.
+                below, above = (edges[1] - edges[0]) / 8, (edges[-1] - edges[-2]) / 8
+                edges = np.float32([edges[0] - below, *edges, edges[-1] + above]).tolist()
             steps = [(low, high) for low, high in pairwise(edges) if high - low > 1e-20]
             rows += [row] * len(steps)
             knots += steps

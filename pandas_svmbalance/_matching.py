@@ -23,6 +23,7 @@ from ._study import Array
 
 _MOST_ATTEMPTS = 8
 _FEWEST_DOSES = 4
+_SMALLEST_PENALTY = 1e-4  # stands in for zero: smaller ones would chase the features' round-off
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class Matcher:
         solutions = [self._solve(part, path, penalty) for part, path in self.paths]
         return self._judge(solutions, penalty)
 
-    def _solve(self, part: Part, path: Path, penalty: float) -> Solution | None:
+    def _solve(self, part: Part, path: Path, penalty: float | None) -> Solution | None:
+        penalty = path.anchor if penalty is None else max(penalty, _SMALLEST_PENALTY)
         problem, point = path.at(penalty)
         relaxation = first = relax(problem, penalty, point, self.solver)
         for _ in range(3):
@@ -152,12 +154,12 @@ class Matcher:
         for attempt in range(_MOST_ATTEMPTS):
             if last is not None:
                 demands = self._tightened(demands, last, attempt)
-            last = self._judge(self._solve_arms(demands, penalty or 0.0), penalty)
+            last = self._judge(self._solve_arms(demands, penalty), penalty)
             if last is None or not last.breaches:
                 return last
         return None
 
-    def _solve_arms(self, demands: Demands, penalty: float) -> list[Solution | None]:
+    def _solve_arms(self, demands: Demands, penalty: float | None) -> list[Solution | None]:
         setup = self.setup
 
         def solve(arm: int | None, demands: Demands) -> Solution | None:
@@ -200,7 +202,7 @@ class Matcher:
         radius, cuts = demands.radius.copy(), dict(demands.cuts)
         numbers = {term: row for row, term in enumerate(basis.terms[: len(basis.numbers)].tolist())}
         # The first miss came from a problem without these constraints, so it is no fault of theirs.
-        constrained = any((s.part.problem.goal.radius > 0).any() for s in last.solutions)
+        constrained = attempt > 0
         for term, statistic, value, limit in last.breaches:
             if statistic == "KS" and term in numbers and basis.is_smooth[numbers[term]]:
                 for point in self._widest_gaps(numbers[term], last.keep, limit):

@@ -121,6 +121,8 @@ class Layout:
 
     def build(self, rows: slice) -> tuple[Products, Goal, Array]:
         """The features, the goal, and the balance table's term that each column constrains."""
+        if not any(len(run[0]) for run in self._dense):
+            self.dense(0, np.array([0]), 0.0)  # nothing varies, but the solver needs a column
         # The widest sparse run goes last, where the solver eliminates it.
         order = np.argsort([matrix.shape[1] for matrix in self._matrices], kind="stable")
         runs = self._dense + [self._sparse[at] for at in order]

@@ -16,16 +16,16 @@ from .exposure import exposure_of
 from .intercepts import Intercepts
 from .model import Model, kernel_features
 from .sample import Sample
-from .search import candidate_shapes, search
+from .search import Search, candidate_shapes
 from .terms import Shapes, Term, evaluate, term
 from .variables import MOST_LEVELS, Variables
 
 CURVE, LINES, SLOPES, SQUARES, PAIRS, FOUND, BENDS, WAVES = range(1, 9)
 
 # How many of the most promising variables get each kind of term.
-_SHAPED, _SQUARED, _SEARCHED, _PAIRED = 60, 30, 16, 6
+_SHAPED, _SQUARED, _PAIRED = 60, 30, 6
 _MOST_SLOPES, _MOST_BENDS, _MOST_WAVES = 60, 200, 150
-_ROWS = 6_000
+_ROWS = 5_000
 # Smoothing a curve less than is best for prediction keeps its intervals honest.
 _UNDERSMOOTH = 0.25
 
@@ -38,6 +38,8 @@ class _Design:
         self.block, self.penalty = np.empty(0, dtype=np.intp), np.empty(0)
 
     def add(self, block: int, values: Array, penalty: float) -> None:
+        if not len(values):
+            return
         self.values = np.vstack([self.values, values])
         self.block = np.append(self.block, np.full(len(values), block))
         self.penalty = np.append(self.penalty, np.full(len(values), penalty))
@@ -90,10 +92,11 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         blocks[BENDS] = [term(0, shape) for shape in bends[::4][:_MOST_BENDS]]
         waves = _waves(min(len(rows) // 2, _MOST_WAVES), len(z), study.design.random_state)
     elif len(z):
-        found = search(
-            shapes, values, psi, modifiers, design.values, design.penalty, design.y,
-            lines[:_SEARCHED].tolist(), intercepts.within,
-        )  # fmt: skip
+        # The lines of unpromising variables keep their slopes, which spares the search their cost.
+        base = np.append(np.arange(len(terms) - len(z)), len(terms) - len(z) + ranked)
+        y = design.residual(fit) + fit.coefficients[base] @ design.values[base]
+        search = Search(values, lines, psi, modifiers, intercepts.within)
+        found = search.run(design.values[base], design.penalty[base], y)
         # Without its plain twin, a term seen in one arm would be mirrored into the other.
         blocks[FOUND] = list(dict.fromkeys(found + [term(0, *shape) for _, *shape in found]))
 

@@ -6,6 +6,8 @@ from .._balance import MISSING, Balance
 from .._study import Array, Study
 from .variables import MOST_LEVELS
 
+_MOST_TILT = 0.25
+
 
 def shares(study: Study) -> Array:
     """The rows of the arm that the estimand names, or else all rows, by their weights."""
@@ -16,29 +18,42 @@ def shares(study: Study) -> Array:
 
 
 def calibrate(study: Study, share: Array, before: Balance) -> Array:
-    """Move the shares as little as will give the covariate means of the sample before matching.
+    """Move the shares as little as will give the means and spreads of the sample before matching.
 
-    A tolerance lets the kept rows drift from that sample, which would change an effect that varies.
+    The kept rows may drift from that sample within the tolerance, and lose some of its tails.
+    Either would change an effect that varies.
     """
-    gaps = []
-    for term, mean in zip(before.terms, before.overall_mean, strict=True):
+    means, squares = [], []
+    for at, (term, mean) in enumerate(zip(before.terms, before.overall_mean, strict=True)):
         column = study.covariates[term.covariate]
         if term.level is None:
-            values = np.where(column.missing, mean, column.values)
+            gap = np.where(column.missing, 0.0, column.values - mean)
         elif len(column.levels) <= MOST_LEVELS:
-            values = column.missing if term.level == MISSING else column.values == term.level
+            gap = (column.missing if term.level == MISSING else column.values == term.level) - mean
         else:
             continue
-        if values.min() < values.max():
-            gaps.append((values - mean) / values.std())
-    if not gaps:
-        return share
-    z = np.array(gaps)
-    drift = z @ share
-    z -= drift[:, None]
+        if gap.min() == gap.max():
+            continue
+        means.append(gap / (unit := gap.std()))
+        if not term.binary:
+            within = before.variance[at] * (1 - 1 / np.maximum(before.size[at], 1))
+            variance = np.nansum(before.mass[at] * (within + (before.mean[at] - mean) ** 2))
+            squares.append(means[-1] ** 2 - variance / unit**2)
+    # Spreads are given up where they would need wild shares, as when an outlier was dropped.
+    for gaps in (means + squares, means) if means else ():
+        change = _tilt(np.array(gaps), share)
+        if share @ change**2 < _MOST_TILT or len(gaps) == len(means):
+            return share * (1 + change)
+    return share
+
+
+def _tilt(gaps: Array, share: Array) -> Array:
+    """The smallest relative change of the shares that brings each row of `gaps` to mean zero."""
+    drift = gaps @ share
+    gaps -= drift[:, None]
     # The ridge matters only with nearly as many covariates as rows.
-    covariance = (z * share) @ z.T + max((len(z) / len(share)) ** 3, 1e-10) * np.eye(len(z))
-    return share * (1 - np.linalg.solve(covariance, drift) @ z)
+    ridge = max((len(gaps) / len(share)) ** 3, 1e-10) * np.eye(len(gaps))
+    return -np.linalg.solve((gaps * share) @ gaps.T + ridge, drift) @ gaps
 
 
 def spread(share: Array, before: Balance) -> float:

@@ -1,20 +1,25 @@
 """A greedy search for the few steps, hinges and interactions that explain an outcome."""
 
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 
 from .._study import Array
-from .ridge import Problem
-from .terms import Shapes, Term, evaluate, term
+from .ridge import Problem, Ridge
+from .terms import Term, evaluate, term
 
 _MOST_KNOTS, _ROWS_PER_KNOT = 20, 20
-_ROUNDS, _PARENTS, _SHORT_LIST, _MOST_ADDED = 8, 40, 100, 20
+_ROUNDS, _SHORT_LIST, _MOST_ADDED = 8, 80, 20
+_PARENTS, _SEARCHED = 40, 16  # terms of the model, and lines, that a shape may multiply
 _PENALTY = 1.0  # on each term that is found: as much as one row
 
 # The squared t statistic that a term needs. Products have more rivals, and so more luck.
-_ENTER, _STAY, _SCREEN = 11.0, 7.7, 4.4
-_PRODUCT, _WITH_TREATMENT = 1.4, 1.5
+_ENTER, _STAY = 11.0, 7.7
+_PRODUCT, _WITH_TREATMENT = 1.2, 1.5
+# The share of that which gets a term onto the short list. It is low because screening
+# underrates a product that resembles a term in the model.
+_SCREEN = 0.1
 
 
 def candidate_shapes(z: Array, chosen: Array) -> tuple[Array, Array, Array]:
@@ -34,89 +39,107 @@ def candidate_shapes(z: Array, chosen: Array) -> tuple[Array, Array, Array]:
             shapes.append((variable, least, most))
             continue
         low, high = values[rows // 200], values[-1 - rows // 200]
-        shapes.append((variable, low, high) if low < high else (variable, least, most))
+        low, high = (low, high) if low < high else (least, most)
+        # The margin lets a trend go on a little, for rows whose outcome was not seen.
+        low, high = low - (high - low) / 4, high + (high - low) / 4
+        shapes.append((variable, low, high))
         shapes += [(variable, a, b) for a, b in zip(cuts, above, strict=True)]
         inner = cuts[cuts > least]
-        shapes += [(variable, cut, most) for cut in inner[1::3]]
-        shapes += [(variable, least, cut) for cut in inner[2::3]]
+        shapes += [(variable, cut, max(most, high)) for cut in inner[1::3]]
+        shapes += [(variable, min(least, low), cut) for cut in inner[2::3]]
     variable, low, high = np.array(shapes).reshape(-1, 3).T
     return variable, low, high
 
 
-def search(
-    shapes: Shapes,
-    values: Array,
-    exposure: Array,
-    modifiers: list[int],
-    base: Array,
-    penalty: Array,
-    y: Array,
-    lines: list[int],
-    within: Callable[[Array], Array],
-) -> list[Term]:
-    """Add terms to the ridge fit of `y` on `base` while they are clearly needed.
+class Search:
+    """Adds terms to a ridge fit while they are clearly needed.
 
     Each round screens every product of a term in the model with a shape by two matrix products,
-    adds the best of a short list one by one, and drops terms that are no longer needed.
+    adds the best of a short list one by one, and drops terms that are no longer needed. `lines`
+    are the first shapes of the variables to search, and their other shapes follow each.
     """
-    rows, fixed = len(y), len(base)
-    squares = values * values
-    starts = np.flatnonzero(np.diff(shapes.variable[1:], prepend=-1)) + 1
-    run = np.searchsorted(starts, np.arange(len(values)), side="right") - 1
-    single = exposure.astype(np.float32)
 
-    found: list[Term] = []
-    design, gram, total = base, base @ base.T, float(y @ y)
-    overlap = base.astype(np.float32) @ values.T
-    norms: dict[Term, Array] = {}
-    for remaining in range(_ROUNDS, -1, -1):
-        fit = Problem(gram, design @ y, total, rows).solve(penalty)
-        keep = _needed(fit.inverse, fit.coefficients, fit.variance, fixed)
-        if not keep.all():
-            found = [t for t, kept in zip(found, keep[fixed:], strict=True) if kept]
-            design, gram, overlap = design[keep], gram[keep][:, keep], overlap[keep]
-            penalty = penalty[keep]
+    def __init__(
+        self,
+        values: Array,
+        lines: Array,
+        exposure: Array,
+        modifiers: list[int],
+        within: Callable[[Array], Array],
+    ) -> None:
+        self.values, self.lines, self.modifiers, self.within = values, lines, modifiers, within
+        self.exposure = exposure.astype(np.float32)
+        self.shapes = values[lines[0] :]
+        self.squares = self.shapes * self.shapes
+        self.norms: dict[Term, Array] = {}
+
+    def run(self, design: Array, penalty: Array, y: Array) -> list[Term]:
+        rows, fixed, total = len(y), len(design), float(y @ y)
+        found: list[Term] = []
+        worthwhile = np.inf  # the noise that a round must get below for another to follow
+        gram, overlap = design @ design.T, design.astype(np.float32) @ self.shapes.T
+        for remaining in range(_ROUNDS, -1, -1):
             fit = Problem(gram, design @ y, total, rows).solve(penalty)
-        room = min(_MOST_ADDED, rows // 8 - len(found))
-        if not remaining or room <= 0 or fit.variance < 1e-9 * total / rows:
-            break
-        residual = y - fit.coefficients @ design
+            keep = _needed(fit.inverse, fit.coefficients, fit.variance, fixed)
+            if not keep.all():
+                found = list(compress(found, keep[fixed:]))
+                design, gram, overlap = design[keep], gram[keep][:, keep], overlap[keep]
+                penalty = penalty[keep]
+                fit = Problem(gram, design @ y, total, rows).solve(penalty)
+            room = min(_MOST_ADDED, rows // 8 - len(found))
+            if not remaining or room <= 0 or not 1e-9 * total / rows < fit.variance < worthwhile:
+                break
+            worthwhile = 0.99 * fit.variance
+            residual = y - fit.coefficients @ design
+            if not (short := self._short_list(found, fit, overlap, residual)):
+                break
 
-        strength = fit.coefficients[fixed:] ** 2 / fit.inverse.diagonal()[fixed:]
-        parents = _parents([found[i] for i in np.argsort(-strength)], modifiers, lines)
-        parent_values = evaluate(parents, values, single)
-        if new := [i for i, parent in enumerate(parents) if parent not in norms]:
-            sums = parent_values[new] ** 2 @ squares.T
-            norms.update(zip([parents[i] for i in new], sums, strict=True))
-        norm = np.array([norms[parent] for parent in parents])
+            trial = self.within(evaluate(short, self.values, self.exposure))
+            bar = _bars(np.array(short)) * np.maximum(_noise_ratio(trial, residual) / 2, 1)
+            trial = trial.astype(float)
+            cross, own = trial @ design.T, trial @ trial.T
+            left = own - cross @ fit.inverse @ cross.T + _PENALTY * np.eye(len(short))
+            spare = rows - fit.freedom.sum()
+            if not (picks := _forward(left, trial @ residual, bar, fit.variance, spare, room)):
+                break
+            found += [short[pick] for pick in picks]
+            gram = np.block([[gram, cross[picks].T], [cross[picks], own[picks][:, picks]]])
+            design = np.vstack([design, trial[picks]])
+            overlap = np.vstack([overlap, trial[picks].astype(np.float32) @ self.shapes.T])
+            penalty = np.append(penalty, np.full(len(picks), _PENALTY))
+        return found
+
+    def _short_list(
+        self, found: list[Term], fit: Ridge, overlap: Array, residual: Array
+    ) -> list[Term]:
+        """The most promising products, with at most one for each parent and variable."""
+        strength = (fit.coefficients**2 / fit.inverse.diagonal())[len(overlap) - len(found) :]
+        ranked = [found[at] for at in np.argsort(-strength)]
+        parents = _parents(ranked, self.modifiers, self.lines[:_SEARCHED].tolist())
+        values = evaluate(parents, self.values, self.exposure)
+        if new := [at for at, parent in enumerate(parents) if parent not in self.norms]:
+            sums = values[new] ** 2 @ self.squares.T
+            self.norms.update(zip([parents[at] for at in new], sums, strict=True))
+        norm = np.array([self.norms[parent] for parent in parents])
         # A shape on its own may be nearly in the model already, like a step one knot away.
         norm[0] -= np.einsum("ij,ij->j", fit.inverse @ overlap, overlap)
-        parent_values *= within(residual).astype(np.float32)
-        score = (parent_values @ values.T) ** 2 / np.maximum(norm, 1e-3 * rows)
-        score[:, 0] = 0
-        best = np.maximum.reduceat(score, starts, axis=1)
-        i, j = np.nonzero((score == best[:, run]) & (score > _SCREEN * fit.variance))
-        top = np.argsort(-score[i, j], kind="stable")[:_SHORT_LIST]
-        offers = (term(*parents[a], b) for a, b in zip(i[top], j[top].tolist(), strict=True))
-        short = [t for t in dict.fromkeys(offers) if t not in found]
-        if not short:
-            break
+        values *= self.within(residual).astype(np.float32)
+        score = (values @ self.shapes.T) ** 2 / np.maximum(norm, 1e-3 * len(residual))
+        bars = _bars(np.array([term(*parent, 1) for parent in parents]))
+        score = score / (fit.variance * bars[:, None])
 
-        trial = within(evaluate(short, values, single).astype(float))
-        cross, own = trial @ design.T, trial @ trial.T
-        left = own - cross @ fit.inverse @ cross.T + _PENALTY * np.eye(len(short))
-        treated, _, product, _ = np.array(short).T > 0
-        bar = _ENTER * _PRODUCT**product * _WITH_TREATMENT**treated
-        bar *= np.maximum(_noise_ratio(trial, residual) / 2, 1)
-        picks = _forward(left, trial @ residual, bar, fit.variance, rows - fit.freedom.sum(), room)
-        if not picks:
-            break
-        found += [short[k] for k in picks]
-        gram = np.block([[gram, cross[picks].T], [cross[picks], own[picks][:, picks]]])
-        design = np.vstack([design, trial[picks]])
-        overlap = np.vstack([overlap, trial[picks].astype(np.float32) @ values.T])
-        penalty = np.append(penalty, np.full(len(picks), _PENALTY))
-    return found
+        starts = self.lines - self.lines[0]
+        best = np.maximum.reduceat(score, starts, axis=1)
+        best = best.repeat(np.diff(starts, append=len(self.shapes)), axis=1)
+        i, j = np.nonzero((score == best) & (score > _SCREEN))
+        top = np.argsort(-score[i, j], kind="stable")[:_SHORT_LIST]
+        pairs = zip(i[top], (j[top] + self.lines[0]).tolist(), strict=True)
+        offers = dict.fromkeys(term(*parents[parent], shape) for parent, shape in pairs)
+        return [offer for offer in offers if offer not in found]
+
+
+def _bars(terms: Array) -> Array:
+    return _ENTER * _PRODUCT ** (terms[:, -2] > 0) * _WITH_TREATMENT ** (terms[:, 0] > 0)
 
 
 def _noise_ratio(terms: Array, residual: Array) -> Array:

@@ -37,6 +37,8 @@ class Model:
     rewards: Array | float = 1.0
     fixed_total: Array | float = 0.0
     fixed_kept: float = 0.0
+    # Holding rows fixed can leave a model with no minimum. A gain past this shows that it has none.
+    most_gain: float = np.inf
 
 
 class Descent:
@@ -47,7 +49,7 @@ class Descent:
         self.margins = model.rewards + model.goal.level(b) - model.block.dot(b)
         self._ridge = penalty * model.goal.penalised
         self._boxed = model.goal.radius > 0
-        self._damping = 1.0
+        self._damping, self.gained = 1.0, 0.0
         self._look()
 
     def _look(self) -> None:
@@ -84,18 +86,26 @@ class Descent:
 
     def narrow(self, precision: float, most_in_band: float = np.inf) -> None:
         """Descend, narrowing the band until it costs no more than `precision`, relatively."""
-
-        def is_narrow() -> bool:
-            sharp = self.smoothing_gap <= precision * self.scale and len(self.band) <= most_in_band
-            return sharp or self.width < NARROWEST
-
-        while True:
-            self.descend(lambda: 0.1 * max(self.smoothing_gap, precision * self.scale))
-            if is_narrow():
-                self.descend(lambda: 0.01 * precision * self.scale)
-                if is_narrow():
+        for _ in range(_MOST_STEPS * 4):
+            length, gain = self._advance()
+            gap, enough = self.smoothing_gap, precision * self.scale
+            is_narrow = (gap <= enough and len(self.band) <= most_in_band) or self.width < NARROWEST
+            if gain == 0 or (0.3 <= length < 2 and gain <= (enough if is_narrow else gap)):
+                if is_narrow or self.gained > self.model.most_gain:
                     return
-            self._shrink_band()
+                self._shrink_band()
+
+    def settle(self, precision: float) -> None:
+        """Descend until the shares themselves are right, which takes longer than the objective."""
+        for _ in range(_MOST_STEPS):
+            gradient = self._gradient(self.total, self.kept)[0]
+            soft = self._ridge > 0
+            gap = gradient[soft] ** 2 @ (0.5 / self._ridge[soft]) + abs(
+                gradient[~soft] @ self.b[~soft]
+            )
+            broken = np.abs(gradient[~soft]).max(initial=0) > 0.01 + 1e-6 * self.kept
+            if (gap <= precision * self.scale and not broken) or self._advance()[1] == 0:
+                return
 
     def _shrink_band(self) -> None:
         # Rows of the old band will mostly end in the new one, so aim as if they were in it.
@@ -107,25 +117,29 @@ class Descent:
         self._look()
         self._step(band, *aim, damping=0.1 * self._damping)
 
-    def descend(self, enough: Callable[[], float]) -> None:
-        """Take Newton steps until one gains less than `enough()`."""
-        for _ in range(_MOST_STEPS):
-            tick()
-            length, gain = self._step(self.band, self.total, self.kept, self._damping)
-            self._damping *= 0.25 if length > 0.7 else 4.0 if length < 0.3 else 1.0
-            self._damping = min(max(self._damping, 1e-4), 1e6)
-            if gain <= enough() and (0.3 <= length < 2 or gain == 0):
-                return
+    def _advance(self) -> tuple[float, float]:
+        tick()
+        if self.gained > self.model.most_gain:
+            return 1.0, 0.0
+        length, gain = self._step(self.band, self.total, self.kept, self._damping)
+        self._damping *= 0.25 if length > 0.7 else 4.0 if length < 0.3 else 1.0
+        self._damping = min(max(self._damping, 1e-4), 1e6)
+        return length, gain
+
+    def _gradient(self, total: Array, kept: float) -> tuple[Array, Array, Array]:
+        """The gradient, the side of each constraint that binds, and the entries that may move."""
+        goal, b = self.model.goal, self.b
+        residual = total - kept * goal.centre
+        # A constraint's multiplier stays at zero while the constraint holds.
+        side = np.sign(np.where(b != 0, b, residual)) * self._boxed
+        free = ~self._boxed | (b != 0) | (np.abs(residual) > kept * goal.radius)
+        return (self._ridge * b - residual + kept * side * goal.radius) * free, side, free
 
     def _step(self, band: Array, total: Array, kept: float, damping: float) -> tuple[float, float]:
         """One step with a line search. Returns its length, and the gain that it expected."""
         goal, b = self.model.goal, self.b
-        residual = total - kept * goal.centre
-        # A constraint's multiplier stays at zero while the constraint holds.
-        side = np.where(b != 0, np.sign(b), np.sign(residual)) * self._boxed
-        free = ~self._boxed | (b != 0) | (np.abs(residual) > kept * goal.radius)
+        gradient, side, free = self._gradient(total, kept)
         edge = goal.centre + side * goal.radius
-        gradient = np.where(free, self._ridge * b - total + kept * edge, 0.0)
         if not gradient.any():
             return 1.0, 0.0
 
@@ -135,13 +149,17 @@ class Descent:
             self.model.block.take(band), curvature, edge, self._ridge + extra, free, goal.disjoint
         )
         step = np.zeros(len(b))
-        for _ in range(8):
-            step = system.solve(gradient, free, step)
-            crossing = free & (side * (b + step) < 0)
-            if not crossing.any():
+        for _ in range(12):
+            # No multiplier may change sign: go as far as the first that would, and hold it at zero.
+            aim = system.solve(gradient, free, step)
+            crossing = np.flatnonzero(free & (side * (b + aim) < 0))
+            if not len(crossing):
+                step = aim
                 break
-            free = free & ~crossing
-            step[crossing] = -b[crossing]
+            parts = -(b + step)[crossing] / (aim - step)[crossing]
+            step += parts.min() * (aim - step)
+            held = crossing[parts <= parts.min() + 1e-9]
+            free[held], step[held] = False, -b[held]
 
         slope = float((self._ridge * b - self.total + self.kept * edge) @ step)
         if not slope < 0:
@@ -154,6 +172,7 @@ class Descent:
         moved[self._boxed & (side * moved <= 1e-12 * np.abs(b))] = 0.0
         self.b = moved
         self.margins = self.margins + length * change
+        self.gained -= slope * length / 2
         self._look()
         return length, -slope * max(length, 1.0) / 2
 
@@ -173,7 +192,7 @@ class Descent:
             else:
                 high, at_high = length, here
             if high == np.inf:
-                length = min(longest, length * min(8.0, slope / min(slope - here, slope / 8)))
+                length = min(longest, length / max(1 - here / slope, 0.125))
             elif attempt % 3 == 2:
                 length = (low + high) / 2
             else:

@@ -51,7 +51,7 @@ class Path:
         return self._solved[penalty]
 
     def _solve(self, penalty: float) -> tuple[Problem, Point]:
-        if penalty in (self.anchor, 0):
+        if penalty == self.anchor:
             problem, point = self.problem, sketch(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, point)) is None:

@@ -11,6 +11,8 @@ from .._study import Array
 
 Rule = Callable[[Array, slice], Array]
 
+_MOST_CELLS = 12_000_000
+
 
 @dataclass(frozen=True)
 class Block:
@@ -94,8 +96,6 @@ class Goal:
 
     def value(self, total: Array, kept: float, penalty: float) -> float:
         """The objective of the selection with these sums."""
-        if penalty == 0:
-            return kept
         return kept - self.ridge(total - kept * self.centre) / (2 * penalty)
 
 
@@ -139,17 +139,22 @@ class Problem:
     def is_small(self) -> bool:
         return len(self) <= 2 * self.capacity
 
+    @property
+    def _fits(self) -> bool:
+        """Whether to keep all the features in memory, rather than make them anew in each pass."""
+        return self.is_small or len(self) * len(self.goal.centre) <= _MOST_CELLS
+
     @cached_property
     def whole(self) -> Block:
         return self.features.block(np.arange(len(self)))
 
     def block(self, rows: Array) -> Block:
-        return self.whole.take(rows) if self.is_small else self.features.block(rows)
+        return self.whole.take(rows) if self._fits else self.features.block(rows)
 
     def sweep(self, b: Array, rule: Rule | None = None) -> tuple[Array, Array]:
         """Every row's margin, and the sum of the rows weighted by `rule` of their margins."""
         level = 1 + self.goal.level(b)
-        if not self.is_small:
+        if not self._fits:
             return self.features.sweep(b, level, rule)
         margins = level - self.whole.dot(b)
         return margins, self.whole.total(rule(margins, slice(None))) if rule else np.empty(0)

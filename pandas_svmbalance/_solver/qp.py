@@ -45,7 +45,7 @@ def solve_margin(
     """
     total, kept = sums
     residual = total - kept * goal.centre
-    soft = goal.penalised & (penalty > 0)
+    soft = goal.penalised
     quadratic, linear = np.zeros((len(block), len(block))), -np.ones(len(block))
     if soft.any():
         pull = residual * soft / penalty

@@ -65,8 +65,10 @@ def _finish(problem: Problem, penalty: float, point: Point, solver: str, effort:
         mass = model.weights * share[rows]
         model.fixed_total = total - model.block.total(mass)
         model.fixed_kept = float(share @ weights - mass.sum())
+        model.most_gain = 0.1 * bound + 10
     descent = Descent(model, penalty, point.b, point.width if nudge is None else point.width / 4)
     descent.narrow(_FINE, vertex)
+    descent.settle(_FINE)
     share[rows], total, kept = _polish(descent, solver)
 
     b = point.b

@@ -14,7 +14,7 @@ from .repair import repair
 from .selection import Pool, Selector
 
 _FEWEST = 2  # rows a side
-_NEAR_ENOUGH = 0.007  # of the bound, for a largest subset
+_NEAR_ENOUGH = 0.9905  # of the bound, for a largest subset
 _QUICK, _PATIENT = 6, 150  # moves without progress before a search gives up
 _BUDGET = 700  # moves spent on growing a subset that is already balanced
 
@@ -44,7 +44,7 @@ def round_rows(problem: Problem, relaxation: Relaxation, penalty: float) -> Roun
 
 def _improve(pool: Pool, goal: Goal, penalty: float) -> None:
     """Flip one or two rows at a time while that raises the objective."""
-    soft, penalty = goal.radius == 0, max(penalty, 1e-4)
+    soft = goal.radius == 0
     weights, everyone = pool.weights, np.arange(len(pool.weights))
     gram = pool.block.gram(soft, goal.centre) * np.outer(weights, weights / penalty)
     pull = (pool.total - pool.kept * goal.centre) * soft / penalty
@@ -92,7 +92,7 @@ def _search(selector: Selector, random: np.random.Generator, grow: bool) -> Pool
         return solve_whole_rows(selector, _FEWEST)
 
     budget, reached = _BUDGET if grow else 0, size
-    while budget > 0 and size < top and top - reached > max(_NEAR_ENOUGH * top, 0.5):
+    while budget > 0 and size < top and reached < _NEAR_ENOUGH * top:
         size += 1 + (top - size) // 24
         pool, moves = attempt(size, min(_PATIENT, budget))
         budget -= moves

@@ -86,6 +86,7 @@ def solve(
         mass = model.weights * share_kept(margins[rows], width)
         model.fixed_total = total - model.block.total(mass)
         model.fixed_kept = float(rule(margins, slice(None)).sum(dtype=float) - mass.sum())
+        model.most_gain = 2 * loss(b, margins)
 
         descent = Descent(model, penalty, b, width)
         descent.narrow(precision)

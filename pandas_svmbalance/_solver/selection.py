@@ -61,12 +61,8 @@ class Selector:
             groups = 2 * cells + (quotas.sides > 0)
 
         rows = relaxation.open_rows
-        if self.cell_count > 1 and not problem.is_small:
-            # A cell's quota can call on rows that are far from the margin.
-            others = problem.weights > 0
-            others[rows] = False
-            far = np.flatnonzero(others)
-            rows = np.concatenate([rows, far[np.argsort(-relaxation.margins[far])]])
+        if quotas is not None and not problem.is_small:
+            rows = np.concatenate([rows, self._reserves(groups)])
         # Equal rows have equal margins, and then the draw decides.
         rank = (
             share[rows]
@@ -91,12 +87,23 @@ class Selector:
         available = np.bincount(self.groups, weights, count)
         before = (available.cumsum() - available - self.fixed)[self.groups]
         self.midpoints = weights.cumsum() - weights / 2 - before
+        self.floor = self.fixed.reshape(-1, self.sides).max(axis=1)
         self.room = (self.fixed + available).reshape(-1, self.sides).min(axis=1)
         by_cell = relaxed.reshape(-1, self.sides).mean(axis=1)
         given = None if quotas is None else quotas.shares
         self.shares = by_cell / max(by_cell.sum(), 1e-300) if given is None else given
         self.heaviest = np.zeros(self.cell_count)
         np.maximum.at(self.heaviest, self.cells, weights)
+
+    def _reserves(self, groups: Array) -> Array:
+        """Rows far from the margin that a quota may have to call on."""
+        problem, margins = self.problem, self.relaxation.margins
+        far = problem.weights > 0
+        far[self.relaxation.open_rows] = False
+        if self.cell_count > 1:
+            return np.flatnonzero(far)
+        sides = [np.flatnonzero(far & (margins > 0) & (groups == side)) for side in (0, 1)]
+        return np.concatenate([_least(rows, margins, problem.capacity) for rows in sides])
 
     @property
     def size(self) -> float:
@@ -115,16 +122,15 @@ class Selector:
         held = self.fixed + np.bincount(self.groups, chosen * self.weights, len(self.fixed))
         error = held[1::2] - held[::2] if self.sides == 2 else held - quota
         slack = np.maximum(np.abs(error) * (1 + 1e-6), self.heaviest / 2)
-        at = np.concatenate(
-            [self._nearest(chosen, most_kept), self._nearest(~chosen, most_dropped)]
-        )
+        kept_rows = _least(np.flatnonzero(chosen), self.distance, most_kept)
+        at = np.append(kept_rows, _least(np.flatnonzero(~chosen), self.distance, most_dropped))
         at.sort()
         block = self.problem.block(self.rows[at])
         parts = self.cells[at], self.charges[at], error, slack
         return Pool(at, block, self.weights[at], chosen[at], chosen, total, kept, *parts)
 
     def _quotas(self, size: int) -> Array:
-        exact = np.minimum(self.shares * size, self.room)
+        exact = (self.shares * size).clip(self.floor, self.room)
         if self.is_weighted:
             return exact
         quota = np.floor(exact + 1e-6)
@@ -133,13 +139,13 @@ class Selector:
         quota[winners[remainder[winners] > 0]] += 1
         return quota
 
-    def _nearest(self, among: Array, most: int) -> Array:
-        at = np.flatnonzero(among)
-        return at if len(at) <= most else at[np.argpartition(self.distance[at], most)[:most]]
-
     def mask(self, pool: Pool) -> Array:
         """The selection, for every row of the problem."""
         keep = (self.relaxation.share > 0.5) & (self.problem.weights > 0)
         keep[self.rows] = pool.outside
         keep[self.rows[pool.at]] = pool.chosen
         return keep
+
+
+def _least(rows: Array, keys: Array, most: int) -> Array:
+    return rows if len(rows) <= most else rows[np.argpartition(keys[rows], most)[:most]]
