@@ -41,9 +41,12 @@ def arm_part(setup: Setup, arm: int | None, demands: Demands) -> Part:
     quotas, leverage = None, basis.leverage[rows]
     if setup.strata is not None:
         cells, count = setup.cells, len(setup.strata.usable)
-        shares = np.bincount(cells[basis.target], basis.weights[basis.target], count)
-        shares /= shares.sum()
-        layout.levels(0, cells, np.ones(count), centred * shares, 0.0)
+        masses = np.bincount(cells[basis.target], basis.weights[basis.target], count)
+        shares = masses / masses.sum()
+        # The stratum that runs out of rows first caps the subset's size, however few are solved.
+        demand = shares / np.maximum(np.bincount(cells[rows], basis.weights[rows], count), 1e-30)
+        elastic = (np.arange(count) != demand.argmax()) | (arm is None)
+        layout.levels(0, cells, np.ones(count), centred * shares, 0.0, elastic=elastic)
         quotas = Quotas(cells[rows], shares if sides is None else None, sides)
         groups = cells[rows] if sides is None else 2 * cells + basis.treatment
         leverage = setup.leverage(groups, rows)

@@ -19,8 +19,10 @@ def regression_p_values(study: Study, balance: Balance) -> Array:
     """
     terms, mean, count = balance.terms, balance.mean[:, 0], len(study)
     deviation = np.sqrt(np.nan_to_num(balance.variance[:, 0]))
-    numbers, levels, seen = [], [], set()
-    for at in np.flatnonzero(deviation > 0):
+    numbers: list[int] = []
+    levels: list[int] = []
+    seen = set()
+    for at in np.flatnonzero(deviation > 0).tolist():
         term = terms[at]
         if study.covariates[term.covariate].is_category and term.covariate not in seen:
             seen.add(term.covariate)

@@ -83,8 +83,11 @@ class _Builder:
         if demands.penalised:
             gain, used = basis.scale * basis.weight, np.flatnonzero(basis.weight)
             gain[linear] /= np.maximum(spread, _SMALLEST_SPREAD)
+            # The fainter a function of the dose, the fewer features it is worth.
+            ends = [basis.width] * self.plain + [basis.width - len(basis.waves), basis.linear]
             for factor, weight in enumerate(weights):
-                layout.dense(factor, used, gain[used] * weight)
+                some = used[used < ends[factor]]
+                layout.dense(factor, some, gain[some] * weight)
                 if representative:
                     layout.dense(factor, constant, LINEAR_WEIGHT * weight)
             if representative:

@@ -81,7 +81,8 @@ class Basis:
     ) -> None:
         design, order = study.design, self.order
         mean, deviation = before.target_mean(design), before.scale(design)
-        numbers, levels, wide = [], [], {}  # type: ignore[var-annotated]
+        numbers, levels = [], []
+        wide: dict[int, list[int]] = {}
         for at, term in enumerate(before.terms):
             column = study.covariates[term.covariate]
             # The second of just two levels says nothing new.
@@ -100,12 +101,19 @@ class Basis:
         centres = ((mean[numbers] - rulers[:, 0]) / rulers[:, 1]).astype(np.float32)
         self.numbers = np.empty((len(numbers), len(order)), dtype=np.float32)
         self.gaps: dict[int, Array] = {}
+        # No other rows could offset a value this far out, and its square would overflow.
+        limits = (100 * len(order) * deviation[numbers] / rulers[:, 1]).clip(max=1e30)
+        self.barred: list[Array] = []
 
         def gather(row: int) -> None:
             values = coded.words[owners[row]].take(order, out=self.numbers[row], mode="clip")
-            if np.isnan(values.min()):
+            if np.isnan(lowest := values.min()):
                 self.gaps[row] = np.isnan(values)
                 values[self.gaps[row]] = centres[row]
+                lowest = values.min()
+            if max(values.max() - centres[row], centres[row] - lowest) > limits[row]:
+                self.barred.append(far := np.flatnonzero(abs(values - centres[row]) > limits[row]))
+                values[far] = centres[row]
 
         spread(gather, range(len(numbers)), self.numbers.size)
 
@@ -135,6 +143,12 @@ class Basis:
         seen = before.mass.sum(axis=1)[self.terms]
         self.weight = _single(np.append(0.0, LINEAR_WEIGHT / np.sqrt(np.maximum(seen, 0.05))))
         self.is_smooth = np.array([not before.terms[at].binary for at in numbers], dtype=bool)
+        # A copy of a covariate, in any units, must not add to its weight.
+        firsts: dict[str, int] = {}
+        for row, values in enumerate(self.numbers):
+            first = firsts.setdefault(f"{self.shift[1 + row]:.4e} {self.scale[1 + row]:.4e}", row)
+            if first != row and np.allclose(values, self.numbers[first], atol=0):
+                self.weight[1 + row] = 0.0
 
     @property
     def width(self) -> int:
@@ -181,7 +195,7 @@ class Basis:
     def _add_kernel(self, seed: int, exact_mean: bool) -> None:
         start, stop = self.target.start, self.target.stop
         sample = np.arange(start, stop, (stop - start) // _SAMPLE + 1)
-        self._add_waves(self.standard(sample)[1:], seed)
+        self._add_waves(sample, seed)
         self._add_ramps(sample)
         raw, weights = self.raw(sample)[self.linear :], self.weights[sample].astype(float)
         mean = raw @ weights / weights.sum()
@@ -206,10 +220,10 @@ class Basis:
         self.weight = np.concatenate([self.weight, _single(weight)])
 
     def _add_ramps(self, sample: Array) -> None:
-        smooth = np.flatnonzero(self.is_smooth)
+        smooth = np.flatnonzero(self.is_smooth & (self.weight[1 : 1 + len(self.numbers)] > 0))
         count = min(_RAMPS, _MOST_RAMPS // max(len(smooth), 1) - 2)
         rows, knots = [], []
-        for row in smooth if count > 0 else ():
+        for row in smooth.tolist() if count > 0 else ():
             values = self.numbers[row].take(sample)
             values = np.sort(values[~self.gaps[row][sample]] if row in self.gaps else values)
             if not len(values):
@@ -220,14 +234,16 @@ class Basis:
             if len(edges) > 1:
                 # A steep ramp past each end counts the rows that lie outside the target's range.
                 below, above = (edges[1] - edges[0]) / 8, (edges[-1] - edges[-2]) / 8
-                edges = np.float32([edges[0] - below, *edges, edges[-1] + above]).tolist()
+                edges = _single(np.array([edges[0] - below, *edges, edges[-1] + above])).tolist()
             steps = [(low, high) for low, high in pairwise(edges) if high - low > 1e-20]
             rows += [row] * len(steps)
             knots += steps
         self.ramp_rows = np.array(rows, dtype=np.intp)
         self.knots = np.array(knots, dtype=np.float32).reshape(-1, 2).T.copy()[:, :, None]
 
-    def _add_waves(self, standard: Array, seed: int) -> None:
+    def _add_waves(self, sample: Array, seed: int) -> None:
+        used = np.flatnonzero(self.weight)
+        standard = self.standard(sample)[used]
         if not len(standard):
             return
         random = np.random.default_rng(seed)
@@ -236,10 +252,11 @@ class Basis:
         apart = distances[distances > 0]
         bandwidth = np.sqrt(np.median(apart) / 2) if len(apart) else 1.0
         count = min(_WAVES, 24 + len(self) // 16, 12 * len(standard))
-        slopes = random.standard_normal((count, len(standard))) / max(bandwidth, 0.1)
-        slopes *= self.scale[1:]
-        phases = np.pi * np.arange(count) / count - slopes @ self.shift[1:]
-        self.waves = np.column_stack([phases, slopes]).astype(np.float32)
+        slopes = np.zeros((count, self.linear))
+        slopes[:, used] = random.standard_normal((count, len(used))) / max(bandwidth, 0.1)
+        slopes *= self.scale
+        slopes[:, 0] = np.pi * np.arange(count) / count - slopes @ self.shift
+        self.waves = slopes.astype(np.float32)
 
 
 def _single(values: Array) -> Array:

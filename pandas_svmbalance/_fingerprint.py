@@ -19,6 +19,7 @@ Ruler = tuple[float, float]  # origin and unit
 _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number, outside the range of the others
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+_MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
 _CHUNK = 32_768
 
 
@@ -117,4 +118,4 @@ def _ruler(values: Array) -> Ruler:
     step = median - values[half // 2]
     if step == 0:
         step = np.abs(values[values != median] - median).min()
-    return float(median - _OFF_GRID * step), float(high - low)
+    return float(median - _OFF_GRID * step), float(min(high - low, _MOST_STEPS * step))

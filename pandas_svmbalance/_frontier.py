@@ -10,6 +10,7 @@ from ._columns import look_up
 from ._errors import OverlapError
 from ._match import describe
 from ._matching import Matcher, Subset
+from ._overlap import beyond_support
 from ._progress import showing, tick
 from ._reading import read_study
 from ._recall import Match
@@ -43,7 +44,8 @@ def frontier(
             if subset is None:
                 continue
             row = {"penalty": penalty, **_balance(setup, subset), "gacv": matcher.gacv(penalty)}
-            row |= {"balanced": not subset.breaches, "auto": penalty == chosen}
+            balanced = not (subset.breaches or beyond_support(setup, subset.after))
+            row |= {"balanced": balanced, "auto": penalty == chosen}
             if outcome is not None:
                 kept = setup.positions(subset.keep)
                 record = describe(setup, subset, kept, left_out, penalty, solver)

@@ -100,8 +100,9 @@ class Matcher:
             if found is None and penalty > 0 and not largest:
                 found = self._insist(None, first)
             if found is None:
-                raise _overlap.refusal(self.setup, first and first.breaches, penalty == 0)
-        _overlap.check_support(self.setup, found.after)
+                raise _overlap.refusal(self.setup, first.breaches if first else [], penalty == 0)
+        if beyond := _overlap.beyond_support(self.setup, found.after):
+            raise _overlap.refusal(self.setup, beyond, exact_method=False)
         return found
 
     def unconstrained(self, penalty: float) -> Subset | None:

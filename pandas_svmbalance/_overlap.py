@@ -7,6 +7,8 @@ from ._errors import OverlapError, listing
 from ._promise import KS_LIMIT, Breach, ks_limits
 from ._setup import Setup
 
+_BEYOND = "share beyond an arm's range"
+
 
 def check_separation(setup: Setup) -> None:
     """Refuse a covariate on which two arms have no values in common."""
@@ -34,14 +36,14 @@ def check_separation(setup: Setup) -> None:
         )
 
 
-def check_support(setup: Setup, after: Balance) -> None:
-    """Refuse when much of the target population lies beyond every row of an arm.
+def beyond_support(setup: Setup, after: Balance) -> list[Breach]:
+    """The covariates on which much of the target population lies beyond every row of an arm.
 
     A subset that is small enough would pass the KS limit, since that grows with chance.
     """
     basis, design = setup.basis, setup.design
     if design.mode != "kernel" or setup.solved_arms == [None]:
-        return
+        return []
     limits, weights = ks_limits(setup.before.size).max(axis=1), basis.weights[basis.target]
     breaches = []
     for row, term in enumerate(basis.terms[: len(basis.numbers)]):
@@ -57,12 +59,11 @@ def check_support(setup: Setup, after: Balance) -> None:
             )
             share = beyond / max(~np.isnan(target) @ weights, 1e-30)
             if share > limits[term]:
-                breaches.append(Breach(term, "share beyond an arm's range", share, limits[term]))
-    if breaches:
-        raise refusal(setup, breaches, exact_method=False)
+                breaches.append(Breach(term, _BEYOND, share, limits[term]))
+    return breaches
 
 
-def refusal(setup: Setup, breaches: list[Breach] | None, exact_method: bool) -> OverlapError:
+def refusal(setup: Setup, breaches: list[Breach], exact_method: bool) -> OverlapError:
     design, before = setup.design, setup.before
     lead = "The closest subset leaves"
     if not breaches:
@@ -74,7 +75,9 @@ def refusal(setup: Setup, breaches: list[Breach] | None, exact_method: bool) -> 
         if worst[b.term] is b
     ]
     found = f"{lead} {listing(faults, 8)}." if faults else "Too few rows can be kept."
-    remedies = ["a larger tolerance=", "fewer or coarser covariates"]
+    remedies = ["fewer or coarser covariates"]
+    if not faults or any(breach.statistic not in ("KS", _BEYOND) for breach in breaches):
+        remedies.insert(0, "a larger tolerance=")
     if design.exact:
         remedies.insert(0, "fewer or coarser exact= strata")
     if design.estimand != "overlap":

@@ -88,8 +88,8 @@ class Layout:
     def __init__(self, basis: Basis, factors: Array | None, shift: Array, extra: Array) -> None:
         self.basis, self.factors, self.extra = basis, factors, extra
         self.shift = np.concatenate([shift, np.zeros(len(extra))])
-        self._dense: list[list[Array]] = []
-        self._sparse: list[list[Array]] = []
+        self._dense: list[tuple[Array, ...]] = []
+        self._sparse: list[tuple[Array, ...]] = []
         self._matrices: list[Any] = []
 
     def dense(
@@ -102,11 +102,18 @@ class Layout:
         term: Any = -1,
     ) -> None:
         """Add columns: penalised ones, or constraints if they have a `radius`."""
-        goal = centre, 0.0 if radius is None else radius, radius is None, term
+        goal = centre, 0.0 if radius is None else radius, radius is None, True, term
         self._dense.append(np.broadcast_arrays(*goal, factor, source, gain))
 
     def levels(
-        self, factor: int, codes: Array, gain: Array, centre: Any, radius: Any, term: Any = -1
+        self,
+        factor: int,
+        codes: Array,
+        gain: Array,
+        centre: Any,
+        radius: Any,
+        term: Any = -1,
+        elastic: Any = True,
     ) -> None:
         """Add a sparse column for each code from zero."""
         present = codes >= 0
@@ -116,8 +123,8 @@ class Layout:
         pointers = np.append(0, present.cumsum())
         shape = len(codes), len(gain)
         self._matrices.append(sparse.csr_array((values, codes[present], pointers), shape=shape))
-        goal = centre, 0.0 if radius is None else radius, radius is None, term
-        self._sparse.append(np.broadcast_arrays(*goal, gain)[:4])
+        goal = centre, 0.0 if radius is None else radius, radius is None, elastic, term
+        self._sparse.append(np.broadcast_arrays(*goal, gain)[:5])
 
     def build(self, rows: slice) -> tuple[Products, Goal, Array]:
         """The features, the goal, and the balance table's term that each column constrains."""
@@ -126,12 +133,13 @@ class Layout:
         # The widest sparse run goes last, where the solver eliminates it.
         order = np.argsort([matrix.shape[1] for matrix in self._matrices], kind="stable")
         runs = self._dense + [self._sparse[at] for at in order]
-        centre, radius, penalised, term = (np.concatenate([r[i] for r in runs]) for i in range(4))
-        factor, source, gain = (np.concatenate([r[i] for r in self._dense]) for i in (4, 5, 6))
+        asked = (np.concatenate([run[i] for run in runs]) for i in range(5))
+        centre, radius, penalised, elastic, term = asked
+        factor, source, gain = (np.concatenate([r[i] for r in self._dense]) for i in (5, 6, 7))
         matrices = [self._matrices[at] for at in order]
         matrix = sparse.hstack(matrices, format="csr") if matrices else None
         products = Products(
             self.basis, rows, self.factors, self.extra, self.shift, factor, source, gain, matrix
         )
         disjoint = matrices[-1].shape[1] if matrices else 0
-        return products, Goal(centre, radius, penalised, disjoint), term
+        return products, Goal(centre, radius, penalised, elastic, disjoint), term

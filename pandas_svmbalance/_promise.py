@@ -83,7 +83,7 @@ def find_strays(study: Study, before: Balance) -> tuple[int, ...]:
     needed = range(len(design.arms)) if design.target is None else [design.target]
     allowance = _STRAY_SHARE * np.bincount(study.treatment)
     candidates = []
-    for at in np.flatnonzero(((before.variance == 0) & (before.mass > 0)).any(axis=1)):
+    for at in np.flatnonzero(((before.variance == 0) & (before.mass > 0)).any(axis=1)).tolist():
         term = before.terms[at]
         if not term.binary:
             continue
@@ -97,7 +97,7 @@ def find_strays(study: Study, before: Balance) -> tuple[int, ...]:
         rows = np.flatnonzero(unusual)
         rows = rows[np.isin(study.treatment[rows], needed)]
         if len(rows) and np.bincount(study.treatment[rows]).max() < _STRAY_ROWS:
-            candidates.append((int(at), rows))
+            candidates.append((at, rows))
 
     excused: list[int] = []
     strays = np.empty(0, dtype=np.intp)

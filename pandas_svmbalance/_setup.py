@@ -65,10 +65,11 @@ class Setup:
 
     @cached_property
     def weights(self) -> Array:
-        """Each row's weight in the basis's order: zero where its stratum cannot be used."""
-        if self.strata is None:
-            return self.basis.weights
-        return self.basis.weights * self.strata.usable[self.cells]
+        """Each row's weight in the basis's order: zero where it or its stratum cannot be used."""
+        weights = self.basis.weights.copy()
+        for rows in self.basis.barred:
+            weights[rows] = 0
+        return weights if self.strata is None else weights * self.strata.usable[self.cells]
 
     @cached_property
     def cells(self) -> Array:

@@ -25,7 +25,7 @@ class Strata:
         needed = np.full(count, design.estimand != "overlap")
         if design.is_dose:
             differs = study.treatment != study.treatment[self.example][self.codes]
-            self.usable = np.bincount(self.codes, differs, count) > 0
+            self.usable: Array = np.bincount(self.codes, differs, count) > 0
         else:
             arms = len(design.arms)
             table = np.bincount(self.codes * arms + study.treatment, minlength=count * arms)

@@ -106,7 +106,7 @@ def test_tables_large_enough_to_be_screened(first):
 
 @pytest.mark.parametrize("seed", range(200, 224))
 def test_row_order_does_not_matter(seed):
-    frame, covariates, settings, _, dose = random_case(seed, sizes=(300, 6_000))
+    frame, covariates, settings, _, _ = random_case(seed, sizes=(300, 6_000))
 
     def rows(table):
         try:

@@ -1,7 +1,11 @@
-"""The last resort before a refusal: an integer program on the rows near the margin."""
+"""Help from HiGHS on the rows near the margin, where swaps alone fall short."""
 
 import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
 
+from .._study import Array
+from .problem import Goal
+from .repair import constraints
 from .selection import Pool, Selector
 
 _MOST_ROWS = 150  # kept, and as many dropped
@@ -9,9 +13,33 @@ _MOST_CELLS = 12_000
 _MOST_NODES = 1_500  # a limit on work, not on time, so that the answer is repeatable
 
 
-def solve_whole_rows(selector: Selector, fewest: int) -> Pool | None:
-    from scipy.optimize import Bounds, LinearConstraint, milp
+def solve_shares(pool: Pool, goal: Goal) -> Array | None:
+    """Shares of the pool's rows, as many in all as now, within the limits that whole rows have.
 
+    Rounding keeps a binary feature's whole-number limit, so the others get as much room as can be.
+    """
+    rows, sums, limit, _ = constraints(pool, goal)
+    if (limit < 0).any():
+        return None
+    others = sums - pool.chosen @ rows
+    varied = np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0) > 3
+    counts = np.vstack(
+        [pool.weights, pool.charges * (pool.cells == np.unique(pool.cells)[:, None])]
+    )
+    result = milp(
+        np.append(np.zeros(len(rows)), -1),
+        bounds=Bounds(0, np.append(np.ones(len(rows)), 10)),
+        constraints=[
+            LinearConstraint(np.column_stack([rows.T, varied]), ub=limit - others),
+            LinearConstraint(np.column_stack([-rows.T, varied]), ub=limit + others),
+            LinearConstraint(np.pad(counts, ((0, 0), (0, 1))), *[counts @ pool.chosen] * 2),
+        ],
+    )
+    return None if result.x is None else result.x[:-1]
+
+
+def solve_whole_rows(selector: Selector, fewest: int) -> Pool | None:
+    """The last resort before a refusal: an integer program."""
     goal = selector.problem.goal
     pool = selector.select(round(selector.size), _MOST_ROWS, _MOST_ROWS)
     hard = np.flatnonzero(~goal.penalised)

@@ -1,110 +1,107 @@
-"""The linear system of one Newton step, solved in whichever form is smallest."""
+"""The linear system of one Newton step."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, sposv
 
 from .._study import Array
 from .problem import Block
 
-_SINGLE_PRECISION = 4  # rows per column from which float32 is accurate enough for a Hessian
+
+@dataclass(frozen=True)
+class Curvature:
+    """Weighted sums and cross-products of some rows' features.
+
+    No row has two of the last, disjoint, features, so their own products are a diagonal.
+    """
+
+    gram: Array
+    links: Array  # of each disjoint feature with the others
+    pivots: Array
+    total: Array
+    mass: float
+
+    @classmethod
+    def of(cls, block: Block, weights: Array, disjoint: int, precise: bool = False) -> Self:
+        root = np.sqrt(weights).astype(np.float64 if precise else np.float32)
+        rows = block.dense * root[:, None]
+        gram, total = rows.T @ rows, (root @ rows).astype(float)
+        links: Array = np.empty((0, len(gram)))
+        pivots: Array = np.empty(0)
+        if block.sparse is not None:
+            sparse, loose = block.sparse.astype(root.dtype), block.sparse.shape[1] - disjoint
+            sparse.data *= np.repeat(root, np.diff(sparse.indptr))
+            links, total = sparse.T @ rows, np.append(total, root @ sparse)
+            pivots = np.bincount(sparse.indices, sparse.data**2, sparse.shape[1])[loose:]
+            if loose:
+                links = np.hstack([links, (sparse.T @ sparse[:, :loose]).toarray()])
+                gram = np.vstack([np.hstack([gram, links[:loose, : len(gram)].T]), links[:loose]])
+            links = links[loose:]
+        return cls(gram, links, pivots, total, float(weights.sum()))
+
+    @property
+    def noise(self) -> float:
+        """The relative round-off to allow for."""
+        return 1e-6 if self.gram.dtype == np.float32 else 1e-12
+
+    def _sums(self) -> tuple[Any, ...]:
+        return self.gram, self.links, self.pivots, self.total, self.mass
+
+    def __add__(self, other: "Curvature") -> "Curvature":
+        return Curvature(*map(operator.add, self._sums(), other._sums()))
+
+    def __mul__(self, factor: float) -> "Curvature":
+        return Curvature(*(factor * sums for sums in self._sums()))
+
+    def times(self, step: Array, edge: Array) -> Array:
+        """The product of `step` with the Hessian of the features less `edge`."""
+        first, last = step[: len(self.gram)], step[len(self.gram) :]
+        plain = self.gram @ first + last @ self.links, self.links @ first + self.pivots * last
+        shift = edge @ step
+        return (
+            np.append(*plain) - self.total * shift - edge * (self.total @ step - self.mass * shift)
+        )
+
+    def solve(self, right: Array, edge: Array, diagonal: Array, free: Array) -> Array:
+        """The `free` entries of the step that this Hessian, plus `diagonal`, maps to `right`."""
+        # Subtracting `edge` would fill the disjoint block in, so it borders the system instead.
+        sides = np.array([right, self.total, edge] if edge.any() else [right])[:, free]
+        solved = self._solve_plain(sides, diagonal, free)
+        if len(sides) == 1:
+            return solved[0]
+        corner = np.array([[self.mass * (1 + self.noise), 1.0], [1.0, 0.0]])
+        products = sides[1:] @ solved.T
+        shifts = np.linalg.lstsq(products[:, 1:] - corner, products[:, 0], rcond=1e-300)[0]
+        return solved[0] - shifts @ solved[1:]
+
+    def _solve_plain(self, sides: Array, diagonal: Array, free: Array) -> Array:
+        width = len(self.gram)
+        inner, outer = free[:width], free[width:]
+        gram = self.gram.copy() if inner.all() else self.gram[inner][:, inner]
+        own, (first, last) = gram.diagonal().copy(), np.hsplit(sides, [len(gram)])
+        if not outer.any():
+            return _solve_definite(gram, diagonal[:width][inner], self.noise * own, first)
+        gram, links = gram.astype(float), self.links[outer][:, inner].astype(float)
+        root = np.sqrt(self.pivots[outer] * (1 + self.noise) + diagonal[width:][outer])
+        links /= root[:, None]
+        gram -= links.T @ links
+        last = last / root
+        first = _solve_definite(
+            gram, diagonal[:width][inner], self.noise * own, first - last @ links
+        )
+        return np.hstack([first, (last - first @ links.T) / root])
 
 
-class NewtonSystem:
-    """`H = V' diag(curvature) V + diag(diagonal)`, where V is the band's features less `edge`."""
-
-    def __init__(
-        self,
-        band: Block,
-        curvature: Array,
-        edge: Array,
-        diagonal: Array,
-        free: Array,
-        disjoint: int,
-    ) -> None:
-        width = band.dense.shape[1]
-        self.used = np.flatnonzero(free[:width])
-        dtype = np.float32 if len(band) > _SINGLE_PRECISION * len(self.used) + 200 else np.float64
-        dense = band.dense if len(self.used) == width else band.dense.take(self.used, axis=1)
-        root = np.sqrt(curvature)
-        self.rows = dense - edge[self.used].astype(dtype)
-        self.rows *= root.astype(dtype)[:, None]
-        self.diagonal = diagonal
-        self.noise = 1e-6 if dtype is np.float32 else 1e-13
-        self.width, self.disjoint, self.edge, self.root = width, disjoint, edge, root
-        self.sparse = None if band.sparse is None else band.sparse.multiply(root[:, None]).tocsc()
-        self.hessian: Array | None = None
-
-    def solve(self, gradient: Array, free: Array, step: Array) -> Array:
-        """Minimise the quadratic over the `free` entries, the others staying as in `step`."""
-        step = np.where(free, 0.0, step)
-        if self.sparse is not None:
-            return self._solve_sparse(gradient, free, step)
-        if step.any():
-            held = step[self.used].astype(self.rows.dtype)
-            gradient = gradient.copy()
-            gradient[self.used] += (self.rows @ held) @ self.rows
-        inner = free[self.used]
-        at = self.used[inner]
-        if len(self.rows) < 0.7 * len(at):
-            # Fewer rows than features: the Woodbury identity works among the rows.
-            spread = self.diagonal[at] ** -0.5
-            rows = (self.rows if inner.all() else self.rows[:, inner]) * spread
-            pull = gradient[at] * spread
-            step[at] = (self._definite(rows @ rows.T, 1.0, rows @ pull) @ rows - pull) * spread
-        else:
-            if self.hessian is None:
-                self.hessian = (self.rows.T @ self.rows).astype(float)
-            hessian = self.hessian.copy() if inner.all() else self.hessian[inner][:, inner]
-            step[at] = self._definite(hessian, self.diagonal[at], -gradient[at])
-        return step
-
-    def _definite(self, gram: Array, diagonal: Array | float, right: Array) -> Array:
-        """Solve `(gram + diag(diagonal)) x = right`, adding what round-off makes necessary."""
-        if not len(right):
-            return right
-        own, noise = gram.diagonal().copy(), self.noise
-        while noise < 10:
-            gram.flat[:: len(own) + 1] = own * (1 + noise) + diagonal
-            _, solution, failed = dposv(gram.T, right, lower=True)
-            if not failed:
-                return solution
-            noise *= 100
-        return np.zeros(len(right))
-
-    def _solve_sparse(self, gradient: Array, free: Array, step: Array) -> Array:
-        """Keep sparse columns sparse, and eliminate the disjoint ones, whose block is diagonal.
-
-        Centring them would fill them in. Instead their common shift `-edge . step` is one more
-        unknown, with a column of ones, tied to them by a Lagrange multiplier.
-        """
-        width, sparse = self.width, self.sparse
-        assert sparse is not None
-        lean = self.edge[width:]
-        if step.any():
-            moved = self.rows @ step[self.used] + sparse @ step[width:]
-            moved -= self.root * (lean @ step[width:])
-            gradient = gradient.copy()
-            gradient[self.used] += moved @ self.rows
-            gradient[width:] += moved @ sparse - lean * (moved @ self.root)
-        at = np.flatnonzero(free)
-        split = len(free) - self.disjoint
-        dense_at, loose_at, apart_at = np.split(at, at.searchsorted([width, split]))
-        dense = np.column_stack([self.rows[:, free[self.used]], self.root])
-        loose, apart = sparse[:, loose_at - width], sparse[:, apart_at - width]
-
-        cross = loose.T @ dense
-        ties = np.concatenate([np.zeros(len(dense_at)), [1.0], self.edge[loose_at]])
-        inner = np.block([[dense.T @ dense, cross.T], [cross, (loose.T @ loose).toarray()]])
-        own = np.concatenate([self.diagonal[dense_at], [0.0], self.diagonal[loose_at]])
-        inner[np.diag_indices_from(inner)] += own + 1e-12 * inner.diagonal()
-        system = np.block([[inner, ties[:, None]], [ties, 0.0]])
-        right = -np.concatenate([gradient[dense_at], [0.0], gradient[loose_at], [0.0]])
-
-        links = np.column_stack([apart.T @ dense, (apart.T @ loose).toarray(), self.edge[apart_at]])
-        pivots = apart.power(2).sum(axis=0) + self.diagonal[apart_at]
-        scaled = links / pivots[:, None]
-        solution = np.linalg.solve(system - links.T @ scaled, right + gradient[apart_at] @ scaled)
-        step[dense_at] = solution[: len(dense_at)]
-        step[loose_at] = solution[len(dense_at) + 1 : -1]
-        step[apart_at] = -gradient[apart_at] / pivots - scaled @ solution
-        return step
+def _solve_definite(gram: Array, diagonal: Array, noise: Array, sides: Array) -> Array:
+    """Solve with `gram + diag(diagonal)`, adding as much `noise` as round-off makes necessary."""
+    own = gram.diagonal() + diagonal
+    for attempt in range(14 if len(own) else 0):
+        gram.flat[:: len(own) + 1] = own + noise * 10.0**attempt
+        posv = sposv if gram.dtype == np.float32 else dposv
+        _, solved, failed = posv(gram.T, sides.T, lower=True)
+        if not failed:
+            return solved.T.astype(float)
+    return np.zeros(sides.shape)

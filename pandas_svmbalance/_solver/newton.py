@@ -1,18 +1,18 @@
 """Newton's method on the dual, with the hinge smoothed over a band of margins of some `width`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._progress import tick
 from .._study import Array
-from .linear import NewtonSystem
+from .linear import Curvature
 from .problem import Block, Goal
 
-NARROWEST = 1e-7
+_NARROWEST = 1e-7
 _NARROWING = 0.25
 _MOST_STEPS = 60
+_DAMPING = 0.3  # the tails' share of the Hessian, at first
 
 
 def share_kept(margins: Array, width: float) -> Array:
@@ -27,18 +27,33 @@ def smoothed_loss(margins: Array, weights: Array, width: float) -> float:
     return float((share * (margins + (width / 2) * (1 - share))) @ weights)
 
 
+def chances(importance: Array, size: int) -> Array:
+    """Chances of being drawn, in proportion to `importance` up to 1, for about `size` rows."""
+    if np.count_nonzero(importance) <= size:
+        return (importance > 0).astype(float)
+    stride = len(importance) // 20_000 + 1
+    probe = importance[::stride].astype(float)
+    factor = size / importance.sum(dtype=float)
+    for _ in range(5):
+        factor *= size / stride / max(np.minimum(probe * factor, 1).sum(), 1.0)
+    return np.minimum(importance * min(factor, 1e30), 1)
+
+
 @dataclass
 class Model:
     """Rows in memory, and the sums of all others, whose shares are held fixed."""
 
     block: Block
     weights: Array
+    reach: Array  # how far each row's margin tends to move with `b`
     goal: Goal
     rewards: Array | float = 1.0
     fixed_total: Array | float = 0.0
     fixed_kept: float = 0.0
-    # Holding rows fixed can leave a model with no minimum. A gain past this shows that it has none.
-    most_gain: float = np.inf
+    # Holding rows fixed can leave no way to meet a constraint. Each may then be broken, against a
+    # spring of this stiffness that ties its multiplier to where it started.
+    stiffness: Array | float = 0.0
+    most_gain: float = np.inf  # more than this shows that the fixed rows are badly wrong
 
 
 class Descent:
@@ -47,9 +62,11 @@ class Descent:
     def __init__(self, model: Model, penalty: float, b: Array, width: float) -> None:
         self.model, self.penalty, self.b, self.width = model, penalty, b.copy(), width
         self.margins = model.rewards + model.goal.level(b) - model.block.dot(b)
-        self._ridge = penalty * model.goal.penalised
+        self._ridge = np.where(model.goal.penalised, penalty, model.stiffness)
+        self._rest = np.where(model.goal.penalised, 0.0, b)
         self._boxed = model.goal.radius > 0
-        self._damping, self.gained = 1.0, 0.0
+        self._damping, self._gained = 1.0, 0.0
+        self._tails: Curvature | None = None
         self._look()
 
     def _look(self) -> None:
@@ -70,18 +87,25 @@ class Descent:
         """The part of the duality gap that the smoothing causes."""
         return float((np.maximum(self.margins, 0) - self.share * self.margins) @ self.model.weights)
 
+    def _fixed_loss(self) -> float:
+        model = self.model
+        level = 1 + model.goal.level(self.b)
+        return float(model.fixed_kept * level - np.sum(model.fixed_total * self.b))
+
+    @property
+    def hinge(self) -> float:
+        return float(np.maximum(self.margins, 0) @ self.model.weights) + self._fixed_loss()
+
     @property
     def loss(self) -> float:
-        """The smoothed dual objective, up to a constant where rows are fixed."""
-        model, b = self.model, self.b
-        fixed = model.fixed_kept * (1 + model.goal.level(b)) - np.sum(model.fixed_total * b)
-        hinge = smoothed_loss(self.margins, model.weights, self.width)
-        return float(hinge + fixed + b**2 @ self._ridge / 2)
+        """The smoothed dual objective."""
+        hinge = smoothed_loss(self.margins, self.model.weights, self.width) + self._fixed_loss()
+        return hinge + self.penalty * self.model.goal.ridge(self.b) / 2
 
     @property
     def scale(self) -> float:
         """What a gap is measured against: the hinge loss, which a high penalty makes small."""
-        hinge = self.kept - float(self.b**2 @ self._ridge)
+        hinge = self.kept - self.penalty * self.model.goal.ridge(self.b)
         return max(hinge, self.kept / max(1.0, 2 * self.penalty), 0.5)
 
     def narrow(self, precision: float, most_in_band: float = np.inf) -> None:
@@ -89,9 +113,11 @@ class Descent:
         for _ in range(_MOST_STEPS * 4):
             length, gain = self._advance()
             gap, enough = self.smoothing_gap, precision * self.scale
-            is_narrow = (gap <= enough and len(self.band) <= most_in_band) or self.width < NARROWEST
+            is_narrow = (
+                gap <= enough and len(self.band) <= most_in_band
+            ) or self.width < _NARROWEST
             if gain == 0 or (0.3 <= length < 2 and gain <= (enough if is_narrow else gap)):
-                if is_narrow or self.gained > self.model.most_gain:
+                if is_narrow or self._gained > self.model.most_gain:
                     return
                 self._shrink_band()
 
@@ -99,11 +125,10 @@ class Descent:
         """Descend until the shares themselves are right, which takes longer than the objective."""
         for _ in range(_MOST_STEPS):
             gradient = self._gradient(self.total, self.kept)[0]
-            soft = self._ridge > 0
-            gap = gradient[soft] ** 2 @ (0.5 / self._ridge[soft]) + abs(
-                gradient[~soft] @ self.b[~soft]
-            )
-            broken = np.abs(gradient[~soft]).max(initial=0) > 0.01 + 1e-6 * self.kept
+            soft = self.model.goal.penalised
+            hard = gradient[~soft]
+            gap = gradient[soft] @ gradient[soft] / (2 * self.penalty) + abs(hard @ self.b[~soft])
+            broken = np.abs(hard).max(initial=0) > 0.01 + 1e-6 * self.kept
             if (gap <= precision * self.scale and not broken) or self._advance()[1] == 0:
                 return
 
@@ -115,66 +140,94 @@ class Descent:
         share[band] = 0.5 + self.margins[band] / self.width
         aim = self._sums(share)
         self._look()
-        self._step(band, *aim, damping=0.1 * self._damping)
+        inner = self._step(band, *aim, damping=0.1 * self._damping)[2]
+        if self._tails is not None:
+            # What was the band is now the nearest part of the tails.
+            self._tails = (inner * _NARROWING + self._tails) * _NARROWING
 
     def _advance(self) -> tuple[float, float]:
         tick()
-        if self.gained > self.model.most_gain:
+        if self._gained > self.model.most_gain:
             return 1.0, 0.0
-        length, gain = self._step(self.band, self.total, self.kept, self._damping)
+        length, gain, _ = self._step(self.band, self.total, self.kept, self._damping)
         self._damping *= 0.25 if length > 0.7 else 4.0 if length < 0.3 else 1.0
         self._damping = min(max(self._damping, 1e-4), 1e6)
+        if length < 0.25:
+            self._tails = None  # rows that it does not know of blocked the step
         return length, gain
 
     def _gradient(self, total: Array, kept: float) -> tuple[Array, Array, Array]:
         """The gradient, the side of each constraint that binds, and the entries that may move."""
         goal, b = self.model.goal, self.b
         residual = total - kept * goal.centre
+        residual -= self._ridge * (b - self._rest)
         # A constraint's multiplier stays at zero while the constraint holds.
         side = np.sign(np.where(b != 0, b, residual)) * self._boxed
         free = ~self._boxed | (b != 0) | (np.abs(residual) > kept * goal.radius)
-        return (self._ridge * b - residual + kept * side * goal.radius) * free, side, free
+        return (kept * side * goal.radius - residual) * free, side, free
 
-    def _step(self, band: Array, total: Array, kept: float, damping: float) -> tuple[float, float]:
-        """One step with a line search. Returns its length, and the gain that it expected."""
+    def _step(
+        self, band: Array, total: Array, kept: float, damping: float
+    ) -> tuple[float, float, Curvature]:
+        """One step with a line search: its length, the gain expected, and the band's curvature."""
         goal, b = self.model.goal, self.b
         gradient, side, free = self._gradient(total, kept)
         edge = goal.centre + side * goal.radius
+        inner = self._curvature(band, self.model.weights[band] / self.width)
         if not gradient.any():
-            return 1.0, 0.0
+            return 1.0, 0.0, inner
+        if self._tails is None:
+            self._tails = self._tail_curvature() + inner
+        hessian = self._tails * (_DAMPING * damping) + inner
+        step = self._direction(hessian, gradient, edge, side, free)
 
-        curvature = self.model.weights[band] / self.width
-        extra = damping * np.abs(gradient).max() * 0.1 + 1e-10 * (1 + curvature.sum())
-        system = NewtonSystem(
-            self.model.block.take(band), curvature, edge, self._ridge + extra, free, goal.disjoint
-        )
-        step = np.zeros(len(b))
-        for _ in range(12):
-            # No multiplier may change sign: go as far as the first that would, and hold it at zero.
-            aim = system.solve(gradient, free, step)
-            crossing = np.flatnonzero(free & (side * (b + aim) < 0))
-            if not len(crossing):
-                step = aim
-                break
-            parts = -(b + step)[crossing] / (aim - step)[crossing]
-            step += parts.min() * (aim - step)
-            held = crossing[parts <= parts.min() + 1e-9]
-            free[held], step[held] = False, -b[held]
-
-        slope = float((self._ridge * b - self.total + self.kept * edge) @ step)
+        slope = float((self._ridge * (b - self._rest) - self.total + self.kept * edge) @ step)
         if not slope < 0:
-            return 0.0, np.inf
+            return 0.0, np.inf, inner
         closing = side * step < 0
         longest = float((-b[closing] / step[closing]).min(initial=1e3))
         change = float(edge @ step) - self.model.block.dot(step)
         length = self._line_search(change, slope, float(step**2 @ self._ridge), longest)
         moved = b + length * step
         moved[self._boxed & (side * moved <= 1e-12 * np.abs(b))] = 0.0
-        self.b = moved
+        self.b, self._gained = moved, self._gained - slope * length / 2
         self.margins = self.margins + length * change
-        self.gained -= slope * length / 2
         self._look()
-        return length, -slope * max(length, 1.0) / 2
+        return length, -slope * max(length, 1.0) / 2, inner
+
+    def _direction(
+        self, hessian: Curvature, gradient: Array, edge: Array, side: Array, free: Array
+    ) -> Array:
+        b, step = self.b, np.zeros(len(self.b))
+        diagonal = self._ridge + 1e-10 * (1 + hessian.mass)
+        for _ in range(12):
+            aim = np.where(free, 0.0, step)
+            right = gradient + hessian.times(aim, edge) if aim.any() else gradient
+            aim[free] = hessian.solve(-right, edge, diagonal, free)
+            crossing = np.flatnonzero(free & (side * (b + aim) < 0))
+            if not len(crossing):
+                return aim
+            # No multiplier may change sign: go as far as the first that would, and hold it at zero.
+            parts = -(b + step)[crossing] / (aim - step)[crossing]
+            step += parts.min() * (aim - step)
+            held = crossing[parts <= parts.min() + 1e-9]
+            free[held], step[held] = False, -b[held]
+        return step
+
+    def _curvature(self, rows: Array, weights: Array) -> Curvature:
+        block, precise = self.model.block.take(rows), self.width * min(self.penalty, 1) < 1e-4
+        return Curvature.of(block, weights, self.model.goal.disjoint, precise)
+
+    def _tail_curvature(self) -> Curvature:
+        """What damps a step: rows outside the band, the more the sooner they would enter it."""
+        model, disjoint = self.model, self.model.goal.disjoint
+        weights = model.weights * self.width / np.maximum(np.abs(self.margins), self.width) ** 2
+        weights[self.band] = 0
+        size = 2 * (len(self.b) - disjoint) + 16 * disjoint + 200
+        # Systematic sampling: the rows are in random order already.
+        chance = chances(weights * model.reach**2, size)
+        rows = np.flatnonzero(np.diff(np.floor(chance.cumsum()), prepend=0))
+        return self._curvature(rows, weights[rows] / chance[rows])
 
     def _line_search(self, change: Array, slope: float, bend: float, longest: float) -> float:
         """Where the slope along a step, which is piecewise linear and rising, is near zero."""

@@ -13,7 +13,6 @@ from .._study import Array
 from .._threads import chunks
 from .newton import share_kept
 from .problem import Problem
-from .relaxation import PRECISION
 from .screening import Point, sketch, solve
 
 _RUNGS = 10  # from the anchor to nearly all rows
@@ -58,16 +57,20 @@ class Path:
                     break
                 problem, point = moved, sketch(moved, penalty, _loosened(point))
         else:
-            below = [] if penalty < 2 * self.anchor else self.ladder
-            parent = max([self.anchor, *(rung for rung in below if rung < penalty)])
+            parent = self._parent(penalty)
             problem, point = self.at(parent)
-            point = _loosened(point)
-        point = solve(problem, penalty, point, PRECISION)
+            point = _loosened(point, 0.1 * np.log(penalty / parent))
+        point = solve(problem, penalty, point)
         for _ in range(_MOST_REFITS):
             if (moved := _refit(problem, point)) is None:
                 break
-            problem, point = moved, solve(moved, penalty, _loosened(point), PRECISION)
+            problem, point = moved, solve(moved, penalty, _loosened(point))
         return problem, point
+
+    def _parent(self, penalty: float) -> float:
+        if penalty < 2 * self.anchor:
+            return self.anchor if 16 * penalty > self.anchor else _rounded(8 * penalty)
+        return max([self.anchor, *(rung for rung in self.ladder if rung < penalty)])
 
     def automatic(self) -> float:
         """The penalty that minimises `|mean z of kept rows|^2 + 1 / kept`.
@@ -78,11 +81,15 @@ class Path:
         low, at_low = self.anchor, self._shortfall(self.anchor)
         if at_low <= 0.1 * self.anchor:
             return low
-        high = _rounded(low + 2 * at_low)
+        high = _rounded(low + 1.7 * at_low)
         while (at_high := self._shortfall(high)) > 0.1 * self.anchor:
+            fall, stride = at_low - at_high, high - low
             low, at_low = high, at_high
-            rungs = [rung for rung in self.ladder if rung > 1.5 * high]
-            high = rungs[0] if rungs else _rounded(max(4 * high, high + 2 * at_high))
+            if fall > 0.4 * at_high:
+                high = _rounded(low + stride * at_low / fall)  # the secant finds the root nearby
+            else:
+                rungs = [rung for rung in self.ladder if rung > 1.5 * low]
+                high = rungs[0] if rungs else _rounded(max(4 * low, low + 2 * at_low))
         for _ in range(5):
             if at_high >= -0.1 * self.anchor:
                 break
@@ -102,9 +109,9 @@ class Path:
         problem, point = self.at(penalty)
         if penalty > 1e12:
             return 0.0
-        return (
-            self.anchor + penalty**2 * problem.goal.ridge(point.b) / max(point.kept, 1e-9) - penalty
-        )
+        # At the optimum, kept = hinge + penalty * |b|^2. Near it, that side is the more accurate.
+        imbalance = penalty * problem.goal.ridge(point.b)
+        return self.anchor - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)
 
     def gacv(self, penalty: float) -> float:
         """Generalised approximate cross-validation of the SVM (Wahba, Lin and Zhang)."""
@@ -132,9 +139,9 @@ def _spaced(length: int, most: int) -> Array:
     return np.arange(0, length, length // most + 1)
 
 
-def _loosened(point: Point) -> Point:
+def _loosened(point: Point, least: float = 0.0) -> Point:
     """Newton's method travels further in a wider band."""
-    return replace(point, width=min(4 * point.width, 2.0))
+    return replace(point, width=min(max(4 * point.width, least), 2.0))
 
 
 def _refit(problem: Problem, point: Point) -> Problem | None:

@@ -81,6 +81,8 @@ class Goal:
     centre: Array
     radius: Array
     penalised: Array
+    # Constraints that a solve on some of the rows may break, since the others may be what fails.
+    elastic: Array
     disjoint: int = 0  # the last features are sparse, and no row has two of them
 
     def level(self, b: Array) -> float:

@@ -8,12 +8,13 @@ from .._study import Array
 from .newton import Descent, Model, share_kept
 from .problem import Problem
 from .qp import solve_margin
-from .screening import Point, solve
+from .screening import Point, hold_rest, lowest_between
 
-PRECISION = 1e-3
-_FINE = 1e-4
-_QP_ROWS = 150  # quadprog's time is cubic in rows
+_PRECISION = 1e-4
 _ACCEPTED_GAP = 0.005
+_STIFFNESS = 0.1
+_MOST_ROUNDS = 8
+_QP_ROWS = 150  # quadprog's time is cubic in rows
 
 
 @dataclass(frozen=True)
@@ -30,81 +31,80 @@ class Relaxation:
 
 
 def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxation:
-    """Finish from a point of `PRECISION`, with more effort until the duality gap is small."""
-    found = _finish(problem, penalty, point, solver, effort=1)
-    for effort in (2, 4, 8):
-        if found.converged:
-            break
-        wider = Point(point.b, 4 * point.width, point.kept, point.in_band)
-        point = solve(problem, penalty, wider, PRECISION / effort**2, effort)
-        found = _finish(problem, penalty, point, solver, effort)
-    return found
-
-
-def _finish(problem: Problem, penalty: float, point: Point, solver: str, effort: int) -> Relaxation:
-    goal, weights = problem.goal, problem.weights
-    vertex = 1.5 * np.count_nonzero(point.b) + 32  # an exact solution has no more rows in doubt
+    """Solve the rows near the margin with the rest fixed, and free more until the gap is small."""
+    goal, weights, b = problem.goal, problem.weights, point.b
+    vertex = 1.5 * np.count_nonzero(b) + 32  # an exact solution has no more rows in doubt
     # Ties leave thousands of rows partly kept. Nudging each row's reward at random, by as much as
-    # the smoothing, settles them without bias, and the narrowing then cancels the noise.
-    nudge = point.width * (problem.draws - 0.5) if point.in_band > 2 * vertex else None
+    # the smoothing, settles them without bias, and the rows left open then cancel the noise.
+    size = point.width if point.in_band > 2 * vertex else 0.0
+    nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(size)
+
+    def dual(b: Array, margins: Array) -> float:
+        hinge = (np.maximum(margins, 0) * weights).sum(dtype=float)
+        return float(hinge + penalty * goal.ridge(b) / 2)
 
     def shares(margins: Array, rows: slice) -> Array:
-        if nudge is None:
+        if not size:
             return share_kept(margins, point.width)
         return (margins + nudge[rows] > 0).astype(np.float32)
 
-    margins, total = problem.sweep(point.b, lambda m, rows: shares(m, rows) * weights[rows])
-    bound = _dual(problem, penalty, point.b, margins)
+    margins, total = problem.sweep(b, lambda m, rows: shares(m, rows) * weights[rows])
     share = shares(margins, slice(None)).astype(float)
-    rows = _nearest(problem, margins if nudge is None else margins + nudge, effort)
-
-    model = Model(problem.block(rows), weights[rows].astype(float), goal)
-    if nudge is not None:
-        model.rewards = 1.0 + nudge[rows].astype(float)
+    kept, bound = float(share @ weights), dual(b, margins)
+    rows = np.flatnonzero(weights)
     if not problem.is_small:
-        mass = model.weights * share[rows]
-        model.fixed_total = total - model.block.total(mass)
-        model.fixed_kept = float(share @ weights - mass.sum())
-        model.most_gain = 0.1 * bound + 10
-    descent = Descent(model, penalty, point.b, point.width if nudge is None else point.width / 4)
-    descent.narrow(_FINE, vertex)
-    descent.settle(_FINE)
-    share[rows], total, kept = _polish(descent, solver)
+        rows = least(rows, np.abs(margins + nudge) / point.reach, problem.capacity)
 
-    b = point.b
-    if problem.is_small:
-        b, margins = descent.b, problem.sweep(descent.b)[0]
-        bound = min(bound, _dual(problem, penalty, b, margins))
-    value = goal.value(total, kept, penalty)
-    allowed = _ACCEPTED_GAP * bound + 0.5
-    converged = (
-        abs(bound - value) <= allowed and goal.excess(total, kept).max() <= 0.5 + 1e-5 * kept
-    )
-    order = np.argsort(-descent.margins, kind="stable")
-    return Relaxation(b, margins, share, rows[order], total, kept, value, bound, bool(converged))
+    stiffness = _STIFFNESS
+    for _ in range(_MOST_ROUNDS):
+        rewards = 1.0 + nudge[rows].astype(float)
+        block, reach = problem.block(rows), point.reach[rows]
+        model = Model(block, weights[rows].astype(float), reach, goal, rewards)
+        if not problem.is_small:
+            hold_rest(model, share[rows], total, kept)
+            model.stiffness, model.most_gain = stiffness * goal.elastic, 0.5 * bound + 10
+        descent = Descent(model, penalty, b, point.width * 0.25 if size else point.width)
+        descent.narrow(_PRECISION, vertex)
+        descent.settle(_PRECISION)
+        share[rows], total, kept = _polish(descent, solver)
+        value = goal.value(total, kept, penalty)
+        feasible = goal.excess(total, kept).max() <= 0.5 + 1e-5 * kept
+        if not problem.is_small and feasible and _is_close(value, bound):
+            break
+
+        before, after = margins, problem.sweep(descent.b)[0]
+        b, margins = lowest_between((b, before), (descent.b, after), dual)
+        bound = dual(b, margins)
+        if problem.is_small or (feasible and _is_close(value, bound)):
+            break
+        # Free the fixed rows that this solution would move first.
+        wrong = ((after + nudge > 0) != (share > 0.5)) & (weights > 0)
+        wrong[rows] = False
+        stiffness /= 10
+        when = (before + nudge) * (2 * share - 1) / (np.abs(after - before) + 1e-9)
+        rows = np.union1d(rows, least(np.flatnonzero(wrong), when, len(rows) // 2))
+    converged = feasible and _is_close(value, bound)
+    return Relaxation(b, margins, share, rows, total, kept, value, bound, bool(converged))
 
 
-def _dual(problem: Problem, penalty: float, b: Array, margins: Array) -> float:
-    hinge = (np.maximum(margins, 0) * problem.weights).sum(dtype=float)
-    return float(hinge + penalty * problem.goal.ridge(b) / 2)
+def least(rows: Array, keys: Array, most: int) -> Array:
+    """Up to `most` of these ascending rows, with the lowest keys."""
+    if len(rows) <= most:
+        return rows
+    own = keys if len(keys) == len(rows) else keys.take(rows)
+    return rows.take(np.sort(np.argpartition(own, most)[:most]))
 
 
-def _nearest(problem: Problem, margins: Array, effort: int) -> Array:
-    """The rows that a small change in the solution could move across the margin."""
-    allowed = problem.weights > 0
-    if problem.is_small:
-        return np.flatnonzero(allowed)
-    distance = np.where(allowed, np.abs(margins) / problem.leverage, np.inf)
-    count = min(problem.capacity * effort, len(problem) - 1)
-    return np.flatnonzero((distance <= np.partition(distance, count)[count]) & allowed)
+def _is_close(value: float, bound: float) -> bool:
+    return abs(bound - value) <= _ACCEPTED_GAP * bound + 0.5
 
 
 def _polish(descent: Descent, solver: str) -> tuple[Array, Array, float]:
     """Solve the rows at the margin exactly, and take the answer if it really is better."""
     model, goal, penalty = descent.model, descent.model.goal, descent.penalty
     share, total, kept = descent.share.copy(), descent.total, descent.kept
-    count = min(len(descent.band) + 8, _QP_ROWS, len(share))
-    rows = np.argsort(np.abs(descent.margins), kind="stable")[:count]
+    count = min(len(descent.band) + 8, _QP_ROWS)
+    rows = least(np.arange(len(share)), np.abs(descent.margins), count)
     block, weights = model.block.take(rows), model.weights[rows]
     exact = solve_margin(block, weights, share[rows], goal, (total, kept), penalty, solver)
     if exact is not None:

@@ -10,6 +10,20 @@ _MOST_COLUMNS = 600
 _REACH = 0.5  # in standard deviations: the slack below which a constraint steers the search
 
 
+def constraints(pool: Pool, goal: Goal) -> tuple[Array, Array, Array, Array]:
+    """The tightest constraints: what each row adds, and their sums, limits and radii."""
+    boxed = np.flatnonzero(goal.radius > 0)
+    sums, limit = pool.total - pool.kept * goal.centre, pool.kept * goal.radius
+    watched = np.sort(
+        boxed[np.argsort((limit - np.abs(sums))[boxed], kind="stable")[:_MOST_COLUMNS]]
+    )
+    rows = (pool.block.columns(watched) - goal.centre[watched]) * pool.weights[:, None]
+    sums, limit = sums[watched], limit[watched]
+    if (pool.weights == pool.weights[0]).all():
+        sums, limit = _reachable(rows, pool.charges, sums, limit)
+    return rows, sums, limit, goal.radius[watched]
+
+
 def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -> tuple[bool, int]:
     """Whether the pool now meets the constraints, and how many moves that took."""
     boxed = np.flatnonzero(goal.radius > 0)
@@ -17,19 +31,14 @@ def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -
         return True, 0
     if pool.chosen.all() or not pool.chosen.any():
         return False, 0
-    slack = pool.kept * goal.radius - np.abs(pool.total - pool.kept * goal.centre)
-    watched = np.sort(boxed[np.argsort(slack[boxed], kind="stable")[:_MOST_COLUMNS]])
-    radius, weights = goal.radius[watched], pool.weights
-    rows = (pool.block.columns(watched) - goal.centre[watched]) * weights[:, None]
-    sums, limit = (pool.total - pool.kept * goal.centre)[watched], pool.kept * radius
-    if (weights == weights[0]).all():
-        sums, limit = _reachable(rows, pool.charges, sums, limit)
-        if (limit < 0).any():
-            return False, 0
+    rows, sums, limit, radius = constraints(pool, goal)
+    if (limit < 0).any():
+        return False, 0
 
+    weights = pool.weights
     start = pool.chosen.copy()
     single = rows.astype(np.float32)
-    squares, priority = single**2, np.ones(len(watched))
+    squares, priority = single**2, np.ones(len(limit))
     frozen = np.zeros(len(weights), dtype=int)
     best, moves, last_gain = np.inf, 0, 0
     while (excess := np.maximum(np.abs(sums) - limit, 0)).any() and moves - last_gain <= patience:

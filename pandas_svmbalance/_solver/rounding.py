@@ -7,15 +7,16 @@ import numpy as np
 
 from .._progress import tick
 from .._study import Array
-from .integer import solve_whole_rows
 from .problem import Goal, Problem
 from .relaxation import Relaxation
 from .repair import repair
 from .selection import Pool, Selector
 
 _FEWEST = 2  # rows a side
-_NEAR_ENOUGH = 0.9905  # of the bound, for a largest subset
-_QUICK, _PATIENT = 6, 150  # moves without progress before a search gives up
+_NEAR_ENOUGH = 0.99  # of the bound, for a largest subset
+_QUICK, _PATIENT = 6, 40  # moves without progress before a search gives up
+_POOL = 160, 280  # kept and dropped rows that may swap
+_LARGE = 200  # rows a side, from which a linear program guides better than swaps
 _BUDGET = 700  # moves spent on growing a subset that is already balanced
 
 
@@ -29,7 +30,7 @@ def round_rows(problem: Problem, relaxation: Relaxation, penalty: float) -> Roun
     selector, goal = Selector(problem, relaxation), problem.goal
     if selector.size < _FEWEST - 0.5:
         return None
-    most = min(np.count_nonzero(selector.distance < 0) + 24, 300)
+    most = min(int(selector.partly_kept.sum()) + 24, 300)
     nearest = selector.select(round(selector.size), most, most)
     pool: Pool | None = nearest
     largest = (goal.radius > 0).any() and not goal.penalised.any()
@@ -37,7 +38,7 @@ def round_rows(problem: Problem, relaxation: Relaxation, penalty: float) -> Roun
         _improve(nearest, goal, penalty)
     if (goal.radius > 0).any():
         random = np.random.default_rng(problem.seed)
-        if largest or not repair(nearest, goal, _PATIENT // 4, random)[0]:
+        if largest or not repair(nearest, goal, _PATIENT, random)[0]:
             pool = _search(selector, random, grow=bool(largest))
     return None if pool is None else Rounded(selector.mask(pool), pool.total / max(pool.kept, 1e-9))
 
@@ -78,24 +79,47 @@ def _search(selector: Selector, random: np.random.Generator, grow: bool) -> Pool
 
     def attempt(size: int, patience: int) -> tuple[Pool | None, int]:
         tick()
-        pool = selector.select(size, 120, 360)
+        pool = selector.select(size, *_POOL)
         met, moves = repair(pool, goal, patience, random)
+        selector.follow(pool)
         return pool if met else None, moves
 
-    best, size = None, top - min(int(0.002 * top), np.count_nonzero(selector.distance < 0) // 4)
+    best, size = None, top - min(int(0.002 * top), int(selector.partly_kept.sum()) // 4)
     while size >= _FEWEST and (best := attempt(size, _QUICK)[0]) is None:
-        size -= 1 if size < 60 else 1 + (top - size) // 2
-    if best is None:
-        for size in range(top, max(top - 12, _FEWEST - 1), -1):
-            if (best := attempt(size, _PATIENT // 2)[0]) is not None:
-                return best
-        return solve_whole_rows(selector, _FEWEST)
+        size -= 1 if size < 60 else 1 + (top - size) // 4
+    reached, enough = size, min(math.ceil(_NEAR_ENOUGH * selector.size + 0.05), top)
+    if best is not None and (not grow or reached >= enough):
+        return best
 
-    budget, reached = _BUDGET if grow else 0, size
-    while budget > 0 and size < top and reached < _NEAR_ENOUGH * top:
-        size += 1 + (top - size) // 24
-        pool, moves = attempt(size, min(_PATIENT, budget))
-        budget -= moves
-        if pool is not None:
-            best, reached = pool, size
+    if top >= _LARGE:
+        from .integer import solve_shares  # only here, since scipy.optimize is slow to import
+
+        tries = np.rint(enough - (enough - reached - 1) * np.array([0, 0.1, 0.2, 0.4, 0.6, 0.8, 1]))
+        for size in dict.fromkeys(tries.astype(int).tolist()):
+            selector.rank(selector.share, selector.margins)
+            pool = selector.select(size, *_POOL)
+            if (shares := solve_shares(pool, goal)) is not None:
+                ranks = pool.selection().astype(float)
+                ranks[pool.at] = shares
+                selector.rank(ranks, selector.margins)
+                if (found := attempt(size, _PATIENT)[0]) is not None:
+                    return found
+    elif best is not None:
+        budget = _BUDGET
+        while budget > 0 and reached < enough:
+            # Some sizes suit the covariates' whole numbers better, so a failure moves on too.
+            size = size + 1 if size < min(top, reached + 3) else reached + 1
+            found, moves = attempt(size, _PATIENT)
+            budget -= moves + 10
+            if found is not None:
+                best, reached = found, size
+    else:
+        for size in range(top, max(top - 12, _FEWEST - 1), -1):
+            if (best := attempt(size, 2 * _PATIENT)[0]) is not None:
+                break
+    if best is None:
+        from .integer import solve_whole_rows
+
+        selector.rank(selector.share, selector.margins)
+        return solve_whole_rows(selector, _FEWEST)
     return best

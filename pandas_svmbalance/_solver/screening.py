@@ -4,18 +4,21 @@ Newton's method sees a sample, drawn mostly from near the margin. Each full pass
 sample's sums to the true ones, so the sample only has to supply the curvature.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._progress import tick
 from .._study import Array
-from .newton import Descent, Model, share_kept, smoothed_loss
+from .newton import Descent, Model, chances, share_kept, smoothed_loss
 from .problem import Problem
 
-_MOST_SWEEPS = 30
+_MOST_SWEEPS = 12
 _FIRST_WIDTH = 2.0
 _ROUGH = 0.02  # the precision that a first sample is worth
+_PRECISION = 1e-3
+_STIFFNESS = 0.1  # for each row that a sampled one stands for
 
 
 @dataclass(frozen=True)
@@ -24,87 +27,105 @@ class Point:
 
     b: Array
     width: float
-    kept: float
+    hinge: float
     in_band: float  # the weight of the rows that are partly kept
+    reach: Array  # how far each row's margin tends to move with `b`
 
     @classmethod
-    def of(cls, descent: Descent) -> "Point":
+    def of(cls, descent: Descent, reach: Array) -> "Point":
         in_band = float(descent.model.weights[descent.band].sum())
-        return cls(descent.b, descent.width, descent.kept, in_band)
+        return cls(descent.b, descent.width, max(descent.hinge, 0.0), in_band, reach)
 
 
 def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
     """A rough solution, from a sample of the rows alone."""
     if problem.is_small:
-        model = Model(problem.whole, problem.weights, problem.goal)
+        model = Model(problem.whole, problem.weights, problem.leverage, problem.goal)
     else:
-        model = _sample(problem, problem.weights * problem.leverage, problem.capacity)[0]
+        model = _sample(problem, problem.weights, problem.leverage, problem.capacity)[0]
+        model.stiffness = _STIFFNESS * len(problem) / problem.capacity
     b = np.zeros(len(problem.goal.centre)) if start is None else start.b
     descent = Descent(model, penalty, b, _FIRST_WIDTH if start is None else start.width)
     descent.narrow(_ROUGH)
-    return Point.of(descent)
+    return Point.of(descent, problem.leverage)
 
 
-def solve(
-    problem: Problem, penalty: float, start: Point, precision: float, effort: int = 1
-) -> Point:
-    """Improve on `start` until the duality gap is about `precision`, relatively."""
+def solve(problem: Problem, penalty: float, start: Point) -> Point:
+    """Improve on `start` until a pass over all the rows finds little left to gain."""
+    weights, goal = problem.weights, problem.goal
+    b, width, reach, size = start.b, start.width, start.reach, problem.capacity
     if problem.is_small:
-        model = Model(problem.whole, problem.weights, problem.goal)
-        descent = Descent(model, penalty, start.b, start.width)
-        descent.narrow(precision)
-        return Point.of(descent)
-
-    weights = problem.weights
-    b, width, size = start.b, start.width, problem.capacity * effort
-    last: tuple[Array, Array] | None = None
+        descent = Descent(Model(problem.whole, weights, reach, goal), penalty, b, width)
+        descent.narrow(_PRECISION)
+        return Point.of(descent, reach)
 
     def loss(b: Array, margins: Array) -> float:
-        return smoothed_loss(margins, weights, width) + penalty * problem.goal.ridge(b) / 2
+        return smoothed_loss(margins, weights, width) + penalty * goal.ridge(b) / 2
 
     def rule(margins: Array, rows: slice) -> Array:
         return share_kept(margins, width) * weights[rows]
 
+    stiffness = _STIFFNESS * len(problem) / size
+    last: tuple[Array, Array] | None = None
     for _ in range(_MOST_SWEEPS):
         tick()
         margins, total = problem.sweep(b, rule)
-        if last is not None and loss(b, margins) > loss(*last):
-            # The sample misled: go part of the way only, and look at more rows from now on.
-            old_b, old_margins = last
-            between = (
-                (old_b + part * (b - old_b), old_margins + part * (margins - old_margins))
-                for part in (0.5, 0.25, 0.1, 0.03, 0.003)
-            )
-            b = min(between, key=lambda point: loss(*point))[0]
-            size = min(2 * size, 8 * problem.capacity * effort)
-            margins, total = problem.sweep(b, rule)
+        if last is not None:
+            reach = np.maximum(reach, moved(problem.leverage, margins - last[1]))
+            stiffness /= 5
+            if loss(b, margins) > loss(*last):
+                # The sample misled: go part of the way only, and look at more rows from now on.
+                b = lowest_between(last, (b, margins), loss)[0]
+                size, stiffness = min(2 * size, 4 * problem.capacity), 10 * stiffness
+                margins, total = problem.sweep(b, rule)
         last = b, margins
 
-        closeness = weights * problem.leverage
-        closeness /= np.maximum(np.abs(margins), width)
-        model, rows = _sample(problem, closeness, size)
-        mass = model.weights * share_kept(margins[rows], width)
-        model.fixed_total = total - model.block.total(mass)
-        model.fixed_kept = float(rule(margins, slice(None)).sum(dtype=float) - mass.sum())
-        model.most_gain = 2 * loss(b, margins)
-
+        closeness = weights / np.maximum(np.abs(margins), width)
+        model, rows = _sample(problem, closeness, reach, size)
+        kept = float(rule(margins, slice(None)).sum(dtype=float))
+        hold_rest(model, share_kept(margins[rows], width), total, kept)
+        model.stiffness, model.most_gain = stiffness * goal.elastic, loss(b, margins)
         descent = Descent(model, penalty, b, width)
-        descent.narrow(precision)
+        descent.narrow(_PRECISION)
         gain = Descent(model, penalty, b, descent.width).loss - descent.loss
         b, width = descent.b, descent.width
-        if gain <= 10 * precision * descent.scale:
+        if gain <= 10 * _PRECISION * descent.scale:
             break
-    return Point.of(descent)
+        # Newton's method travels further in a wider band, and there may be far to go.
+        width = max(width, min(0.3 * gain / descent.scale, 1.0))
+    return Point.of(descent, reach)
 
 
-def _sample(problem: Problem, importance: Array, size: int) -> tuple[Model, Array]:
-    """About `size` rows, drawn in proportion to `importance` and weighted to stand for all."""
-    stride = len(importance) // 20_000 + 1
-    probe = importance[::stride].astype(float)
-    factor = size / stride / max(probe.sum(), 1e-300)
-    for _ in range(6):
-        factor *= size / stride / max(np.minimum(probe * factor, 1).sum(), 1.0)
-    factor = min(factor, 1e30)
-    rows = np.flatnonzero(problem.draws < importance * factor)
-    chance = np.minimum(importance[rows].astype(float) * factor, 1)
-    return Model(problem.block(rows), problem.weights[rows] / chance, problem.goal), rows
+def lowest_between(
+    start: tuple[Array, Array], end: tuple[Array, Array], loss: Callable[[Array, Array], float]
+) -> tuple[Array, Array]:
+    """The `b` and margins of least loss on the way from `start` to `end`. The loss is convex."""
+    best, lowest = end, loss(*end)
+    for part in (0.5, 0.25, 0.1, 0.03, 0.003, 0.0):
+        point = start[0] + part * (end[0] - start[0]), start[1] + part * (end[1] - start[1])
+        if (here := loss(*point)) >= lowest:
+            break
+        best, lowest = point, here
+    return best
+
+
+def moved(reach: Array, change: Array) -> Array:
+    """Raise the reach of rows that a step moved unusually far, so that samples do not miss them."""
+    change = np.abs(change)
+    probe = slice(None, None, len(change) // 2_000 + 1)
+    unit = float(np.quantile(change[probe] / reach[probe], 0.75)) + 1e-6
+    return np.minimum(change / unit, 1000 * reach)
+
+
+def hold_rest(model: Model, share: Array, total: Array, kept: float) -> None:
+    """Make the model's sums `total` and `kept` when its own rows have this `share`."""
+    mass = model.weights * share
+    model.fixed_total, model.fixed_kept = total - model.block.total(mass), kept - mass.sum()
+
+
+def _sample(problem: Problem, closeness: Array, reach: Array, size: int) -> tuple[Model, Array]:
+    """About `size` of the rows that could cross the margin, weighted to stand for all."""
+    chance = chances(closeness * reach, size)
+    rows = np.flatnonzero(problem.draws < chance)
+    weights = problem.weights[rows] / chance[rows].astype(float)
+    return Model(problem.block(rows), weights, reach[rows], problem.goal), rows

@@ -1,12 +1,13 @@
 """Whole-row selections of a chosen size, and the few rows among which a search may move."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from .._study import Array
 from .problem import Block, Problem
-from .relaxation import Relaxation
+from .relaxation import Relaxation, least
 
 
 @dataclass
@@ -25,6 +26,11 @@ class Pool:
     charges: Array
     error: Array
     slack: Array
+
+    def selection(self) -> Array:
+        """Which of all the open rows are chosen."""
+        self.outside[self.at] = self.chosen
+        return self.outside
 
     def flip(self, rows: list[int]) -> None:
         signs = np.where(self.chosen[rows], -1.0, 1.0)
@@ -63,20 +69,11 @@ class Selector:
         rows = relaxation.open_rows
         if quotas is not None and not problem.is_small:
             rows = np.concatenate([rows, self._reserves(groups)])
-        # Equal rows have equal margins, and then the draw decides.
-        rank = (
-            share[rows]
-            + 1e-6 * relaxation.margins[rows].clip(-99, 99)
-            + 1e-12 * problem.draws[rows]
-        )
-        rows = rows[np.argsort(-rank)]
-        self.rows = rows = rows[np.argsort(groups[rows].astype(np.int32), kind="stable")]
-        self.groups, self.cells = groups[rows], cells[rows]
+        self.rows, self.groups, self.cells = rows, groups[rows], cells[rows]
         self.weights = weights = problem.weights[rows].astype(float)
         self.is_weighted = bool((weights != 1).any())
         self.share = share[rows]
-        self.distance = np.abs(relaxation.margins[rows])
-        self.distance[(self.share > 0) & (self.share < 1)] = -1.0
+        self.partly_kept = (self.share > 0) & (self.share < 1)
         self.charges = weights * (0 if quotas is None else 1)
         if self.sides == 2:
             self.charges = weights * (2 * (self.groups % 2) - 1)
@@ -85,8 +82,9 @@ class Selector:
         relaxed = np.bincount(groups, share * problem.weights, count)
         self.fixed = relaxed - np.bincount(self.groups, self.share * weights, count)
         available = np.bincount(self.groups, weights, count)
-        before = (available.cumsum() - available - self.fixed)[self.groups]
-        self.midpoints = weights.cumsum() - weights / 2 - before
+        self._before = available.cumsum() - available - self.fixed
+        self.margins = relaxation.margins[rows].clip(-99, 99).astype(float)
+        self.rank(self.share, self.margins)
         self.floor = self.fixed.reshape(-1, self.sides).max(axis=1)
         self.room = (self.fixed + available).reshape(-1, self.sides).min(axis=1)
         by_cell = relaxed.reshape(-1, self.sides).mean(axis=1)
@@ -94,6 +92,34 @@ class Selector:
         self.shares = by_cell / max(by_cell.sum(), 1e-300) if given is None else given
         self.heaviest = np.zeros(self.cell_count)
         np.maximum.at(self.heaviest, self.cells, weights)
+
+    def rank(self, share: Array, merit: Array) -> None:
+        """Order the rows by their share, then by merit."""
+        # Equal rows have equal merit, and then the draw decides.
+        rank = share + 1e-6 * merit + 1e-12 * self.problem.draws[self.rows]
+        order = np.argsort(-rank)
+        order = order[np.argsort(self.groups[order].astype(np.int32), kind="stable")]
+        self.midpoints = np.empty(len(order))
+        self.midpoints[order] = self.weights[order].cumsum()
+        self.midpoints -= self.weights / 2 + self._before[self.groups]
+        self.merit = merit
+
+    @cached_property
+    def _open(self) -> Block:
+        return self.problem.block(self.relaxation.open_rows)
+
+    def follow(self, pool: Pool) -> None:
+        """Rank the rows of this selection first, and favour those that mend what it breaks."""
+        goal = self.problem.goal
+        residual = pool.total - pool.kept * goal.centre
+        room = pool.kept * goal.radius - np.abs(residual)
+        strain = np.sign(residual) * (goal.radius > 0) / (1 + np.maximum(room, 0)) ** 2
+        strain[room < 0] *= 3
+        harm = self._open.dot(strain) - goal.centre @ strain
+        usual = np.abs(self.margins[pool.at]).mean() + 0.01
+        merit = self.margins.copy()
+        merit[: len(harm)] -= harm * (usual / (np.abs(harm).mean() + 1e-9))
+        self.rank(pool.selection().astype(float), merit.clip(-99, 99))
 
     def _reserves(self, groups: Array) -> Array:
         """Rows far from the margin that a quota may have to call on."""
@@ -103,7 +129,7 @@ class Selector:
         if self.cell_count > 1:
             return np.flatnonzero(far)
         sides = [np.flatnonzero(far & (margins > 0) & (groups == side)) for side in (0, 1)]
-        return np.concatenate([_least(rows, margins, problem.capacity) for rows in sides])
+        return np.concatenate([least(rows, margins, problem.capacity) for rows in sides])
 
     @property
     def size(self) -> float:
@@ -122,8 +148,9 @@ class Selector:
         held = self.fixed + np.bincount(self.groups, chosen * self.weights, len(self.fixed))
         error = held[1::2] - held[::2] if self.sides == 2 else held - quota
         slack = np.maximum(np.abs(error) * (1 + 1e-6), self.heaviest / 2)
-        kept_rows = _least(np.flatnonzero(chosen), self.distance, most_kept)
-        at = np.append(kept_rows, _least(np.flatnonzero(~chosen), self.distance, most_dropped))
+        distance = np.where(self.partly_kept, -np.inf, np.where(chosen, self.merit, -self.merit))
+        kept_rows = least(np.flatnonzero(chosen), distance, most_kept)
+        at = np.append(kept_rows, least(np.flatnonzero(~chosen), distance, most_dropped))
         at.sort()
         block = self.problem.block(self.rows[at])
         parts = self.cells[at], self.charges[at], error, slack
@@ -142,10 +169,5 @@ class Selector:
     def mask(self, pool: Pool) -> Array:
         """The selection, for every row of the problem."""
         keep = (self.relaxation.share > 0.5) & (self.problem.weights > 0)
-        keep[self.rows] = pool.outside
-        keep[self.rows[pool.at]] = pool.chosen
+        keep[self.rows] = pool.selection()
         return keep
-
-
-def _least(rows: Array, keys: Array, most: int) -> Array:
-    return rows if len(rows) <= most else rows[np.argpartition(keys[rows], most)[:most]]
