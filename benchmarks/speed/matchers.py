@@ -51,16 +51,16 @@ def calibration(study, timer):
 
 
 def svm(study, timer, kernel):
-    """The fit alone. Its subset is the support vectors, which LinearSVC leaves implicit."""
+    """The fit alone. What balances the arms is its dual coefficients, as weights."""
     from sklearn.svm import SVC, LinearSVC
 
     x, t = standardised(study)
     fit, found = timer(lambda: (SVC() if kernel else LinearSVC()).fit(x, t))
     if kernel:
-        inside = np.isin(np.arange(len(t)), fit.support_)
+        weights = np.bincount(fit.support_, np.abs(fit.dual_coef_[0]), len(t))
     else:
-        inside = (2 * t - 1) * fit.decision_function(x) < 1
-    return found | balance(study, 1.0 * inside, "overlap")
+        weights = np.maximum(1 - (2 * t - 1) * fit.decision_function(x), 0)  # of a squared hinge
+    return found | balance(study, weights, "overlap") | {"note": "weights"}
 
 
 def entropy(study, timer):

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def setting(threads, packages):
     ours = ["pandas-svmbalance", "pandas", "numpy", "scipy", "qpsolvers", "quadprog", "matplotlib"]
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {version_of(name)}" for name in [*ours, *packages]]
-    command = " ".join(["python", f"benchmarks/speed/{Path(sys.argv[0]).name}", *sys.argv[1:]])
+    command = shlex.join(["python", f"benchmarks/speed/{Path(sys.argv[0]).name}", *sys.argv[1:]])
     return (
         f"`{command}` on {found[1] if found else platform.machine()} ({CORES} cores, "
         f"{memory:.0f} GB, {platform.system()}), threads: {threads}. {', '.join(versions)}.\n"
