@@ -195,6 +195,13 @@ def test_a_small_largest_subset_is_within_a_row_of_the_integer_programs(seed):
     assert best - 1 <= controls(matched) <= best <= matched.svmbal.summary().bound - frame.t.sum()
 
 
+# The most controls that scipy.optimize.milp found. It takes too long to run here.
+@pytest.mark.parametrize(("rows", "best"), [(500, 187), (1000, 423)])
+def test_twenty_tight_constraints_come_near_the_integer_program(rows, best):
+    frame, names = simulate(rows, columns=20, offset=-1.57)
+    assert controls(checked(frame, names, mode="linear", tolerance=0.05)) >= 0.99 * best
+
+
 @pytest.mark.parametrize("options", [{}, {"estimand": "ate"}, {"sample_weight": "w"}])
 def test_no_bound_is_claimed_where_none_is_known(options):
     frame, names = simulate(600)
