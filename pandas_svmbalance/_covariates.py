@@ -18,7 +18,8 @@ _ID_NAME = re.compile(
 )
 # Quantities have such names too ("paid", "price_index"), but they do not count up row by row.
 _COUNTER_NAME = re.compile(
-    r"idx?$|index$|(?:^|[^a-z])(?:row|obs|key|no|nr|num|number|case|subject|patient|respondent)$",
+    r"idx?$|index$|^level_\d$|(?:^|[^a-z])(?:row|obs|key|no|nr|num|number|record|serial"
+    r"|case|subject|patient|person|participant|respondent)$",
     re.IGNORECASE,
 )
 

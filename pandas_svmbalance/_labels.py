@@ -42,10 +42,10 @@ def has_column(frame: pd.DataFrame, label: Any) -> bool:
 def look_up(frame: pd.DataFrame, label: Hashable) -> pd.Series:
     """The one column with this label."""
     if not pd.api.types.is_hashable(label):
-        raise DataError(
-            f"Expected the label of one column, not a {type(label).__name__}. "
-            "Put the values in the frame, and pass that column's label."
-        )
+        remedy = "Put the values in the frame, and pass that column's label."
+        if isinstance(label, list) and label and has_column(frame, label[0]):
+            remedy = f"Pass one without brackets, such as {label[0]!r}."
+        raise DataError(f"Expected the label of one column, not a {type(label).__name__}. {remedy}")
     place = _place(frame.columns, label)
     if place is None:
         raise ColumnError(f"There is no column {label!r}. {_suggestion(frame, label)}")
@@ -77,6 +77,8 @@ def _suggestion(frame: pd.DataFrame, label: Hashable) -> str:
     parts = [part.strip() for part in re.split("[,+]", text)]
     if len(parts) > 1 and all(has_column(frame, part) for part in parts):
         return f"Give several columns as a list: {parts}."
+    if has_column(frame, left := text.partition("~")[0].strip()) and "~" in text:
+        return f"Formulas are not read: pass treatment={left!r} and a list as covariates=."
     if len(names) == 1 and re.search("[;\t|,]", str(frame.columns[0])):
         return f"The only column is {frame.columns[0]!r}: read the file with its own sep=."
     if near := difflib.get_close_matches(text.strip().casefold(), names, n=1):

@@ -143,13 +143,14 @@ def on_rows(series: pd.Series, rows: Array) -> pd.Series:
 
 def _count_filled(frame: pd.DataFrame, rows: Array) -> int:
     """How many of these rows hold anything at all."""
-    empty = rows
-    for at in range(frame.shape[1]):
+    empty, is_text = rows, [dtype.kind not in "biufcMm" for dtype in frame.dtypes]
+    # Numbers are quick to check, and usually leave few rows whose text must be read.
+    for at in np.argsort(is_text, kind="stable").tolist():
         if not len(empty):
             break
         cells = frame.iloc[:, at].array.take(empty)
         blank = np.array(cells.isna(), dtype=bool)
-        if cells.dtype.kind not in "biufcMm":
+        if is_text[at]:
             blank |= [isinstance(cell, str | bytes) and not level_name(cell) for cell in cells]
         empty = empty[blank]
     return len(rows) - len(empty)

@@ -85,7 +85,8 @@ def recall(frame: pd.DataFrame) -> Match:
         raise NoMatchError(
             "This frame carries no match. Call df.svmbal.match(...) first. If it is a matched "
             "frame that went through merge or a CSV file, which lose the record, put the record "
-            "back: merged.attrs = matched.attrs"
+            "back: merged.attrs = matched.attrs\nSeveral matches stacked by concat or groupby have "
+            "no one record: call each on its own, or match once with exact=."
         )
     return recall_original(frame)
 

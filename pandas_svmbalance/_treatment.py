@@ -20,7 +20,7 @@ from ._columns import (
 )
 from ._errors import DataError, listing
 from ._labels import plain_label
-from ._spelling import means_missing
+from ._spelling import disguise, means_missing
 from ._study import Array, Column
 
 # Spellings of one answer, which a column may mix.
@@ -34,6 +34,7 @@ _TREATED = {"1", "t", "treated", "treatment", "treat", "intervention", "exposed"
 
 _FEW = 10  # whole numbers that could still be arms
 _STRAY_SHARE = 0.05
+_NOISE = 1e-12  # what arithmetic may leave on a whole number
 _MOST_NAMED = 100 * _guards.MAX_ARMS  # enough to refuse a column, however its arms are spelt
 
 
@@ -104,16 +105,13 @@ class Treatment:
             return False
         numbers = _on(self._column.values, rows)
         # The first rows usually settle it, which saves hashing a long column of doses.
-        if len(pd.unique(numbers[:1000])) > _FEW:
+        if len(pd.unique(numbers[:1000])) > _FEW and not _two_fill(numbers[:1000]):
             return True
         values = pd.unique(numbers)
         _guards.check_finite(Column(self.label, "number", values))
-        if not 2 < len(values) <= _FEW:
-            return len(values) > 2
-        # An indicator whose gaps were filled with its mean is no dose.
-        flags = np.count_nonzero(numbers == 0), np.count_nonzero(numbers == 1)
-        nearly_binary = all(flags) and sum(flags) > (1 - _STRAY_SHARE) * len(numbers)
-        if nearly_binary or (values == np.round(values)).all():
+        if len(values) <= 2:
+            return False
+        if _could_be_arms(numbers, values):
             raise DataError(
                 f"Treatment {self.label!r} has the values {listing(self._counts(rows), _FEW)}, "
                 "which could be arms, doses or a stray code. Correct the values, or pass "
@@ -150,16 +148,19 @@ class Treatment:
         if _obvious(tuple(merged.values())) or set(merged) in ({"0"}, {"1"}):
             return tuple(arm for arm in counts if arm in merged.values())
         labels = Column(self.label, "category", np.empty(0), tuple(map(level_name, counts)))
+        declared = declares_levels(self._series)
         if not called_arms and len(counts) > 2:
-            self._check_strays(counts)
-            if not declares_levels(self._series):
+            # Among many numbers, "n/a" spoils a dose, and the remedy is to convert the column.
+            if len(counts) <= _FEW or declared or not disguise(labels.levels):
+                self._check_strays(counts)
+            if not declared:
                 _guards.check_disguise(labels)
         if len(counts) > _guards.MAX_ARMS:
             raise DataError(
                 f"Treatment {self.label!r} has more different values than the limit of "
                 f'{_guards.MAX_ARMS} arms. Group them, or pass numbers with treatment_type="dose".'
             )
-        if not declares_levels(self._series):
+        if not declared:
             _guards.check_case(labels)
         return tuple(counts)
 
@@ -181,6 +182,22 @@ class Treatment:
                 "stray value and not an arm. Correct it, or set it to NaN to leave those rows "
                 'out; if it is an arm, pass treatment_type="arms".'
             )
+
+
+def _could_be_arms(numbers: Array, values: Array) -> bool:
+    """Whether numbers may be codes, or two codes with slips or imputed values among them."""
+    whole = np.isclose(values, np.round(values), rtol=0, atol=_NOISE * np.ptp(values))
+    ends = [values.argmin(), values.argmax()]
+    between_codes = whole[ends].all() and round(np.ptp(values)) == 1
+    if len(values) > _FEW:
+        return bool(between_codes and _two_fill(numbers))
+    return bool(whole.all() or between_codes or _two_fill(numbers))
+
+
+def _two_fill(numbers: Array) -> bool:
+    """Whether two values fill nearly all rows."""
+    counts = np.sort(np.unique(numbers, return_counts=True)[1])
+    return bool(counts[-2:].sum() > (1 - _STRAY_SHARE) * len(numbers))
 
 
 def find_arm(arms: tuple[Any, ...], wanted: Any, argument: str) -> int:

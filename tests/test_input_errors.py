@@ -48,6 +48,12 @@ def assert_refused(words, frame, *labels, error=DataError, **options):
         (range(10), ["treatment_type="]),
         ([0, 1] * 50 + [99], ["0, 1, 99", "stray code"]),
         ([0, 1] * 50 + [0.37], ["0, 0.37, 1", "stray code"]),
+        ([0, 1, 0, 0.31], ["0, 0.31, 1", "stray code"]),
+        ([1, 2, 1, 1.31], ["1, 1.31, 2", "stray code"]),
+        ([0, 1, 1 + 2e-16], ["0, 1, 1.0000000000000002", "stray code"]),
+        ([0.5, 2.5] * 50 + [99.9], ["0.5, 2.5, 99.9", "stray code"]),
+        ([n / 20 for n in range(1, 12)] + [0, 1] * 115, ["0, 0.05, 0.1", "stray code"]),
+        ([*range(20), "#DIV/0!"], ["numbers as text", "'#DIV/0!'", "na_values="]),
         ([0, np.inf], ["infinite", "NaN"]),
         ([*range(20), -np.inf], ["infinite", "NaN"]),
         (["yes", "no", "n/a"], ["'n/a' in 80 row", "NaN"]),
@@ -167,6 +173,8 @@ def test_unusable_covariates_in_other_dtypes(df):
         ("index", SERIAL[::-1]),
         ("ptid", SERIAL + 1000),
         ("Case No", SERIAL + 1),
+        ("Participant", SERIAL + 1),
+        ("level_0", SERIAL),
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
@@ -201,6 +209,7 @@ def test_a_label_that_is_not_there(df):
     missing(["'wt'", "The columns are 'treat', 'age'"], df, sample_weight="wt")
     missing(["'age'", "reset_index()"], df.set_index("age"))
     missing(["as a list: ['age', 'income']"], df, "treat", "age + income")
+    missing(["Formulas", "treatment='treat'"], df, "treat ~ age + income")
     missing(["Did you mean 0?"], df.set_axis(range(7), axis=1), "0", [1])
     missing(["'treat'", "sep="], pd.read_csv(StringIO(df.to_csv(sep=";"))))
     for title in ("Study 1\n", "Study 1,,,,,,\n"):
@@ -218,6 +227,7 @@ def test_labels_in_the_wrong_role(df):
 def test_values_in_place_of_labels(df):
     assert_refused(["label of one column", "Series"], df, df["treat"])
     assert_refused(["label of one column", "list"], df, "treat", [COVARIATES])
+    assert_refused(["without brackets, such as 'treat'"], df, ["treat"])
     assert_refused(["label of one column", "ndarray"], df, sample_weight=np.ones(ROWS))
     assert_refused(["frame.columns"], df, "treat", df[COVARIATES])
     # Here the values 0 and 1, and False and True, would also pass for labels.

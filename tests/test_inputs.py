@@ -455,6 +455,9 @@ def test_a_categorical_treatment_may_differ_in_case_alone(df, clean):
         (pd.Categorical([10, 2, 1]), {"treatment_type": "dose"}, ()),
         ([0, 2.5, 5], {}, ()),
         (range(11), {}, ()),
+        ([n / 20 for n in range(21)], {}, ()),
+        ([1e-13, 2e-13, 4e-13], {}, ()),
+        ([0] * 220 + [1] * 10 + list(range(2, 12)), {}, ()),
     ],
 )
 def test_arms_or_a_dose(df, values, options, arms):
