@@ -124,6 +124,15 @@ def test_bars_are_shares_of_each_arm(df):
         np.testing.assert_allclose(read_off(ax.xaxis, step)[::2], 100 * expected)
 
 
+def test_bars_keep_a_categoricals_order(df):
+    df["band"] = pd.cut(df["a"], [-9, -1, 0.5, 9], labels=["low", "mid", "high"])
+    df.svmbal.match("t", ["band", "b"])
+    ax = df.svmbal.plot.distribution("band")
+    assert rows(ax) == ["low", "mid", "high"]
+    shares = df.loc[df["t"] == 0, "band"].value_counts(normalize=True, sort=False)
+    np.testing.assert_allclose(read_off(ax.xaxis, steps(ax)[0])[::2], 100 * shares)
+
+
 def test_the_matched_frame_has_no_dropped_rows(df):
     plot = df.svmbal.match("t", COVARIATES).svmbal.plot
     assert [text.get_text() for text in plot.distribution("a").texts] == ["After matching"]

@@ -1,10 +1,11 @@
 """One column's distribution in each arm, before and after matching."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
@@ -49,7 +50,7 @@ def distribution(match: Match, label: Hashable, ax: canvas.Place) -> Axes:
             check_finite(column)
     if column.missing.all():
         raise DataError(f"Column {label!r} is missing in every row, so there is nothing to draw.")
-    column = _few_as_levels(column)
+    column = _in_order(column, series) if column.is_category else _few_as_levels(column)
 
     cuts = np.empty(0)
     if design.is_dose and label != design.treatment:
@@ -90,6 +91,19 @@ def _dose_names(cuts: Array, top: float) -> list[str]:
     if not ends:
         return ["all doses"]
     return [f"up to {ends[0]}", *(f"{a} to {b}" for a, b in pairwise(ends)), f"over {ends[-1]}"]
+
+
+def _in_order(column: Column, series: pd.Series) -> Column:
+    """Levels as a reader expects them: in a categorical's own order, or else as numbers."""
+    levels = list(column.levels)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        place = {level_name(value): at for at, value in enumerate(series.dtype.categories)}
+        levels.sort(key=lambda level: place.get(level, 0))
+    elif all(level.isdecimal() for level in levels):
+        levels.sort(key=int)
+    position = {level: at for at, level in enumerate(levels)}
+    codes = recode(column.values, [position[level] for level in column.levels])
+    return replace(column, values=codes, levels=tuple(levels))
 
 
 def _few_as_levels(column: Column) -> Column:
@@ -196,8 +210,6 @@ def _commonest(column: Column) -> tuple[list[str], list[int]]:
     """The names of the rows to draw, with any gap last, and each level's row."""
     counts = np.bincount(column.values + 1, minlength=len(column.levels) + 1)
     shown = np.sort(np.argsort(-counts[1:], kind="stable")[:_MOST_LEVELS]).tolist()
-    if all(column.levels[at].isdecimal() for at in shown):
-        shown.sort(key=lambda at: int(column.levels[at]))
     names = [column.levels[at] for at in shown]
     place = np.full(len(column.levels), len(shown))
     place[shown] = np.arange(len(shown))

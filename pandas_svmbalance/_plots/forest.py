@@ -25,11 +25,11 @@ def forest(table: pd.DataFrame, level: float, by: object, ax: canvas.Place) -> A
 
     ax = canvas.axes(ax, canvas.height_of(len(rows)) + 0.2)
     index: Any = table.index
-    title = MEASURES[measure]
+    title, is_ratio = MEASURES[measure], measure in ("ratio", "odds_ratio")
     if index.nlevels > 1 and len(outcomes := index.unique("outcome")) == 1:
-        index, title = index.droplevel(0), f"{title} in {canvas.text(outcomes[0], 24)}"
+        index = index.droplevel(0)
+        title += f" {'of' if is_ratio else 'in'} {canvas.text(outcomes[0], 24)}"
     size = canvas.name_rows(ax, canvas.texts(row_names(index), 32))
-    is_ratio = measure in ("ratio", "odds_ratio")
     ax.axvline(int(is_ratio), **canvas.GUIDE)
     ax.hlines(rows, low, high, color=canvas.BLUE)
     ax.plot(estimate, rows, **canvas.AFTER)

@@ -58,5 +58,5 @@ def frontier(table: pd.DataFrame, outcome: Hashable | None, ax: canvas.Place) ->
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if size[-1] < 1e3 * size[0] else (1,)))
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_major_formatter("{x:,.10g}")
-    canvas.legend(ax, entries)
+    canvas.legend(ax, entries, "Each arm against the first" if len(effects) > 1 else "")
     return canvas.finish(ax, "Rows kept", title)
