@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._columns import as_labels
 from .._errors import BalanceWarning, DataError, DataWarning, listing, warn
+from .._labels import as_labels
 from .._reading import option
 from .._recall import Match
 from .._study import Array, Column

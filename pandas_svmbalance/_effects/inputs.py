@@ -8,16 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .. import _guards
-from .._columns import (
-    as_labels,
-    declares_levels,
-    distinct,
-    level_name,
-    look_up,
-    read_column,
-    recode,
-)
+from .._columns import declares_levels, distinct, level_name, read_column, recode
 from .._errors import DataError, listing
+from .._labels import as_labels, look_up, plain_label
 from .._reading import option
 from .._study import Array, Column, Study
 
@@ -110,7 +103,7 @@ def _levels(series: pd.Series) -> tuple[Array, list[Any]]:
     """Codes (-1 where missing) and their values, with text trimmed."""
     codes, values = distinct(series)
     if series.dtype.kind in "biufMm":
-        return codes, values
+        return codes, list(map(plain_label, values))
     names = [level_name(value) for value in values]
     shown = {
         name: name if isinstance(value, str) else value

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._columns import look_up, read_category, read_column
+from .._columns import read_category, read_column
 from .._errors import ColumnError, DataError, OverlapError, listing
+from .._labels import look_up
 from .._reading import read_weights
 from .._recall import recall
 from .._study import Array, Column, Study
