@@ -1,6 +1,6 @@
 """Balance statistics of a study, defined as in R's cobalt with `binary = "std"`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -132,9 +132,11 @@ def exposures(study: Study) -> Array:
     return np.array([dose, dose != 0]) if study.design.zero_mass else dose[None, :]
 
 
-def measure(study: Study, terms: tuple[Term, ...], with_ks: bool = True) -> Balance:
-    """The balance of a study's rows. Unless `with_ks`, numbers get a KS distance of NaN."""
-    sample = _Sample(study, with_ks)
+def measure(
+    study: Study, terms: tuple[Term, ...], with_ks: bool = True, rows: Array | None = None
+) -> Balance:
+    """The balance of a study, or of some `rows`. Unless `with_ks`, numbers get a KS of NaN."""
+    sample = _Sample(study, rows, with_ks)
     groups: list[list[Term]] = [[] for _ in study.covariates]
     for term in terms:
         groups[term.covariate].append(term)
@@ -143,7 +145,7 @@ def measure(study: Study, terms: tuple[Term, ...], with_ks: bool = True) -> Bala
         column, parts = study.covariates[at], []
         levels = [term.level for term in groups[at] if term.level is not None]
         if len(levels) < len(groups[at]):
-            parts.append(sample.number(column.values, groups[at][0].binary))
+            parts.append(sample.number(column.values, groups[at][0].binary, bool(levels)))
         if levels:
             parts.append(sample.levels(column.codes, np.array(levels)))
         return parts
@@ -156,7 +158,10 @@ def measure(study: Study, terms: tuple[Term, ...], with_ks: bool = True) -> Bala
 class _Sample:
     """The arms and weights that all covariates share."""
 
-    def __init__(self, study: Study, with_ks: bool) -> None:
+    def __init__(self, study: Study, rows: Array | None, with_ks: bool) -> None:
+        self.rows = rows
+        if rows is not None:
+            study = replace(study, covariates=(), exact=()).take(rows)
         self.count, self.with_ks = len(study), with_ks
         self.weights = None if study.weights is None else study.weights / study.weights.mean()
         self.is_dose = study.design.is_dose
@@ -167,38 +172,30 @@ class _Sample:
         self.arm_weights = [
             None if self.weights is None else self.weights.take(rows) for rows in self.members
         ]
+        if rows is not None:
+            self.members = [rows.take(member) for member in self.members]
         self.exposures = exposures(study) if self.is_dose else np.empty((0, self.count))
         self.scores = _scores(self.exposures, self.weights)
 
-    def number(self, values: Array, binary: bool) -> tuple[Array, ...]:
-        parts, weights = [], []
-        for rows, weight in zip(self.members, self.arm_weights, strict=True):
-            part = values if self.is_dose else values.take(rows)
-            if np.isnan(part.min(initial=np.inf)):
-                seen = ~np.isnan(part)
-                part, weight = part[seen], None if weight is None else weight[seen]
-            parts.append(part)
-            weights.append(weight)
-        moments = [_moments(p, w, binary) for p, w in zip(parts, weights, strict=True)]
-        mean, variance, mass, size = np.array(moments).T
-        ks, corr = np.full(len(self.pairs[0]), np.nan), np.empty(0)
-        if self.is_dose:
-            corr = self._correlation(values, mean[0], mass[0], variance[0])
-        elif self.with_ks:
+    def number(self, values: Array, binary: bool, has_gaps: bool) -> tuple[Array, ...]:
+        parts, weights = [values.take(rows) for rows in self.members], list(self.arm_weights)
+        seen = [~np.isnan(part) for part in parts] if has_gaps else []
+        for arm, (mask, weight) in enumerate(zip(seen, self.arm_weights, strict=False)):
+            parts[arm], weights[arm] = parts[arm][mask], None if weight is None else weight[mask]
+        ks, corr = np.full(len(self.pairs[0]), np.nan), np.zeros(len(self.scores))
+        if self.with_ks and not self.is_dose:
             ks = ks_distance(parts, weights, binary)
+        moments = [_centre(part, weight) for part, weight in zip(parts, weights, strict=True)]
+        mean, variance, mass, size = np.array(moments).T
+        if self.is_dose and variance[0] > 0:
+            scores = _scores(self.exposures[:, seen[0]], weights[0]) if seen else self.scores
+            corr = scores @ parts[0] / (mass[0] * np.sqrt(variance[0]))
+        if not binary:
+            variance /= np.where(size > 1, 1 - 1 / np.maximum(size, 1), 1.0)
         return tuple(row[None, :] for row in (mean, variance, mass / self.count, size, ks, corr))
 
-    def _correlation(self, values: Array, mean: float, mass: float, variance: float) -> Array:
-        if not variance > 0:
-            return np.zeros(len(self.scores))
-        centred, weights, scores = values - mean, self.weights, self.scores
-        if (gaps := np.isnan(values)).any():
-            centred, weights = centred[~gaps], None if weights is None else weights[~gaps]
-            scores = _scores(self.exposures[:, ~gaps], weights)
-        squares = centred @ (centred if weights is None else centred * weights)
-        return scores @ centred / np.sqrt(squares * mass)
-
     def levels(self, codes: Array, levels: Array) -> tuple[Array, ...]:
+        codes = codes if self.rows is None else codes.take(self.rows)
         width = int(max(codes.max(initial=0), levels.max())) + 2
         cell = self.arm * width + codes + 1
         table = np.bincount(cell, self.weights, self.arms * width).reshape(self.arms, width)
@@ -218,27 +215,25 @@ class _Sample:
         return share, variance, each * mass / self.count, each * size, ks, corr
 
 
-def _moments(values: Array, weights: Array | None, binary: bool) -> tuple[float, ...]:
-    """Mean, variance, total weight and effective size."""
+def _centre(values: Array, weights: Array | None) -> tuple[float, ...]:
+    """Subtract the mean in place. Returns it, the variance, total weight and effective size."""
     if not len(values):
         return np.nan, np.nan, 0.0, 0.0
     # Shifting by one of the values survives a huge offset, and gives a constant no variance.
-    shifted = values - values[0]
+    first = values[0]
+    values -= first
     mass = len(values) if weights is None else weights.sum()
     size = mass if weights is None else mass**2 / (weights @ weights)
-    mean = (shifted.sum() if weights is None else shifted @ weights) / mass
-    shifted -= mean
-    variance = shifted @ (shifted if weights is None else shifted * weights) / mass
-    if not binary and size > 1:
-        variance /= 1 - 1 / size
-    return values[0] + mean, variance, mass, size
+    mean = (values.sum() if weights is None else values @ weights) / mass
+    values -= mean
+    variance = values @ (values if weights is None else values * weights) / mass
+    return first + mean, variance, mass, size
 
 
 def _scores(rows: Array, weights: Array | None) -> Array:
     """Each row standardised, then weighted: its product with a column sums to a covariance."""
-    scores = np.zeros(rows.shape)
-    for row, score in zip(rows, scores, strict=True):
-        mean, variance, *_ = _moments(row, weights, binary=True)
-        if variance > 0:
-            score[:] = (row - mean) / np.sqrt(variance)
+    scores = np.array(rows, dtype=float, order="C")
+    for score in scores:
+        variance = _centre(score, weights)[1]
+        score *= variance**-0.5 if variance > 0 else 0.0
     return scores if weights is None else scores * weights

@@ -19,7 +19,7 @@ _BLOCK_WEIGHT = 0.5**0.5  # of the ramps together, and of the waves together
 _RAMPS, _MOST_RAMPS = 8, 400
 _WAVES = 150
 _SAMPLE = 4_000
-_CHUNK_CELLS = 400_000
+_CHUNK_CELLS, _CHUNK_ROWS = 400_000, 4_096  # on fewer rows, NumPy clips five times more slowly
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,13 @@ def canonical_order(study: Study, hashes: Array) -> Array:
     if not design.is_dose and design.estimand != "overlap":
         arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
         keys = keys >> np.uint64(6) | arms.take(study.treatment)
-    return np.argsort(keys)
+    # Sorting values is several times faster than argsort, so positions ride in the low bits.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64))
+    order, tied = (packed & low).view(np.intp), (packed[1:] ^ packed[:-1]) <= low
+    unsure = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    order[unsure] = order[unsure][np.argsort(keys[order[unsure]])]
+    return order
 
 
 class Basis:
@@ -130,7 +136,7 @@ class Basis:
         self.wide = []
         for covariate, terms in sorted(wide.items(), key=lambda item: len(item[1])):
             table = np.full(len(study.covariates[covariate].levels) + 1, -1, dtype=np.int32)
-            table[[before.terms[at].level for at in terms]] = np.arange(len(terms))
+            table[np.array([before.terms[at].level for at in terms])] = np.arange(len(terms))
             share, scale = _single(mean[terms]), _single(1 / deviation[terms])
             self.wide.append(Wide(table[codes_of(covariate)], np.array(terms), share, scale))
 
@@ -155,7 +161,7 @@ class Basis:
         return self.linear + len(self.ramp_rows) + len(self.waves)
 
     def pieces(self, length: int) -> list[slice]:
-        return chunks(length, max(256, _CHUNK_CELLS // self.width))
+        return chunks(length, max(_CHUNK_ROWS, _CHUNK_CELLS // self.width))
 
     def raw(self, rows: slice | Array) -> Array:
         """The features of some rows, a feature to a row of the result."""
@@ -167,7 +173,8 @@ class Basis:
         out[0] = 1
         out[1 : 1 + len(numbers)] = numbers
         out[1 + len(numbers) : self.linear] = codes.take(self.code_rows, axis=0) == self.levels
-        ramps, waves = np.split(out[self.linear :], [len(self.ramp_rows)])
+        split = self.linear + len(self.ramp_rows)
+        ramps, waves = out[self.linear : split], out[split:]
         if len(ramps):
             numbers.take(self.ramp_rows, axis=0, out=ramps, mode="clip")
             ramps.clip(*self.knots, out=ramps)
@@ -184,7 +191,7 @@ class Basis:
 
     def _leverage(self) -> Array:
         def squares(rows: slice) -> Array:
-            standard = self.standard(rows).clip(-1e12, 1e12)
+            standard = self.standard(rows)
             return np.einsum("ij,ij->j", standard, standard)
 
         total = np.concatenate(spread(squares, self.pieces(len(self)), len(self) * self.width))

@@ -20,6 +20,7 @@ _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number, outside the range of the others
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
+_PROBE = 2_048
 _CHUNK = 32_768
 
 
@@ -102,6 +103,19 @@ def _by_name(column: Column) -> Column:
     return Column(None, "category", recode(column.values, names))
 
 
+def _order_statistics(values: Array, first: int, last: int) -> Array:
+    """The values of two nearby ranks. A sample tells which few of many values to look among."""
+    ranks = np.array([first, last])
+    if len(values) > 8 * _PROBE:
+        probe = np.sort(values[:: len(values) // _PROBE])
+        low, high = probe[ranks * len(probe) // len(values) + [-_PROBE // 32, _PROBE // 32]]
+        under = values < low
+        near, skipped = values[np.flatnonzero((values <= high) ^ under)], np.count_nonzero(under)
+        if skipped <= first and last < skipped + len(near):
+            values, ranks = near, ranks - skipped
+    return np.sort(values)[ranks]
+
+
 def _ruler(values: Array) -> Ruler:
     low = values.min()
     if np.isnan(low):
@@ -112,10 +126,8 @@ def _ruler(values: Array) -> Ruler:
         unit = float(abs(low)) or 1.0
         return float(low - _OFF_GRID * unit), unit
     half = len(values) // 2
-    values = np.partition(values, half)
-    values[:half].partition(half // 2)
-    median = values[half]
-    step = median - values[half // 2]
+    below, median = _order_statistics(values, half - len(values) // 256 - 1, half)
+    step = median - below
     if step == 0:
         step = np.abs(values[values != median] - median).min()
     return float(median - _OFF_GRID * step), float(min(high - low, _MOST_STEPS * step))

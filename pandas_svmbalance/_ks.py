@@ -5,10 +5,12 @@ from functools import cache
 import numpy as np
 
 from ._study import Array
+from ._threads import chunks
 
 _SORT_BELOW = 4_000  # rows
 _ROWS_PER_BIN = 16
 _MOST_BINS = 8_192
+_CHUNK = 40_000  # rows that stay in the cache
 
 
 def ks_distance(arms: list[Array], weights: list[Array | None], binary: bool) -> Array:
@@ -26,8 +28,9 @@ def ks_distance(arms: list[Array], weights: list[Array | None], binary: bool) ->
         return distance
     if binary:
         top = max(arm.max() for arm in arms)
-        counts = [_count(arm == top, w, 2)[:1] for arm, w in zip(arms, weights, strict=True)]
-        curves = np.array(counts, dtype=float)
+        pairs = zip(arms, weights, strict=True)
+        below = [np.count_nonzero(arm < top) if w is None else w @ (arm < top) for arm, w in pairs]
+        curves = np.array(below, dtype=float)[:, None]
     elif sum(map(len, arms)) < _SORT_BELOW:
         curves = cumulative(arms, weights, np.sort(np.concatenate(arms)))
     else:
@@ -55,10 +58,6 @@ def cumulative(arms: list[Array], weights: list[Array | None], points: Array) ->
     return curves
 
 
-def _count(bins: Array, weights: Array | None, length: int) -> Array:
-    return np.bincount(bins, weights, length)
-
-
 def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Array:
     """Cumulative weights at bin edges, and at every value in bins that could hold a wider gap."""
     rows = sum(map(len, arms))
@@ -66,13 +65,19 @@ def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Ar
     sample = np.sort(np.concatenate([arm[:: len(arm) // 256 + 1] for arm in arms]))
     low, high = sample[len(sample) // 100], sample[-1 - len(sample) // 100]
     stretch = (count - 1) / (high - low) if high > low else 0.0
-    bins = []
-    for arm in arms:
-        position = arm.clip(low, high)
+
+    def bin_of(values: Array) -> Array:
+        position = values.clip(low, high)
         position -= low
         position *= stretch
-        bins.append(position.astype(np.intp))
-    inside = np.array([_count(b, w, count) for b, w in zip(bins, weights, strict=True)], float)
+        return position.astype(np.int16)
+
+    bins = [np.empty(len(arm), dtype=np.int16) for arm in arms]
+    inside = np.zeros((len(arms), count))
+    for arm, weight, own, counts in zip(arms, weights, bins, inside, strict=True):
+        for part in chunks(len(arm), _CHUNK):
+            own[part] = bin_of(arm[part])
+            counts += np.bincount(own[part], None if weight is None else weight[part], count)
     edges = inside.cumsum(axis=1)
 
     upper, lower = edges / totals[:, None], (edges - inside) / totals[:, None]
@@ -81,10 +86,11 @@ def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Ar
         reach = np.maximum(upper[one] - lower[other], upper[other] - lower[one])
         unsure |= reach > np.abs(upper[one] - upper[other]).max()
 
-    picked = [np.flatnonzero(unsure.take(b)) for b in bins]
+    first, last = int(unsure.argmax()), count - 1 - int(unsure[::-1].argmax())
+    near = [np.flatnonzero((own >= first) & (own <= last)) for own in bins]
+    picked = [at[unsure.take(own.take(at))] for own, at in zip(bins, near, strict=True)]
     values = [arm.take(at) for arm, at in zip(arms, picked, strict=True)]
     points = np.unique(np.concatenate(values))
-    their_bins = ((points.clip(low, high) - low) * stretch).astype(np.intp)
     masses = [None if w is None else w.take(at) for w, at in zip(weights, picked, strict=True)]
     settled = np.where(unsure, 0.0, inside).cumsum(axis=1)
-    return np.hstack([edges, settled[:, their_bins] + cumulative(values, masses, points)])
+    return np.hstack([edges, settled[:, bin_of(points)] + cumulative(values, masses, points)])

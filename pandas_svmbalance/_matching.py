@@ -140,7 +140,7 @@ class Matcher:
         keep = np.ones(len(setup.basis), dtype=bool)
         for solution in solutions:
             keep[solution.part.rows] = solution.keep
-        treatment = setup.basis.treatment[keep]
+        treatment = setup.basis.treatment.take(np.flatnonzero(keep))
         if design.is_dose:
             if len(treatment) < _FEWEST_DOSES or treatment.min() == treatment.max():
                 return None

@@ -102,7 +102,7 @@ class Layout:
         term: Any = -1,
     ) -> None:
         """Add columns: penalised ones, or constraints if they have a `radius`."""
-        goal = centre, 0.0 if radius is None else radius, radius is None, True, term
+        goal = centre, 0.0 if radius is None else radius, radius is None, radius is not None, term
         self._dense.append(np.broadcast_arrays(*goal, factor, source, gain))
 
     def levels(

@@ -94,8 +94,8 @@ class Setup:
     def positions(self, keep: Array) -> Array:
         """Where the rows of a mask in the basis's order stand in the study."""
         mask = np.zeros(len(keep), dtype=bool)
-        mask[self.basis.order[keep]] = True
+        mask[self.basis.order.take(np.flatnonzero(keep))] = True
         return np.flatnonzero(mask)
 
     def balance(self, keep: Array, with_ks: bool) -> Balance:
-        return measure(self.study.take(self.positions(keep)), self.before.terms, with_ks)
+        return measure(self.study, self.before.terms, with_ks, self.positions(keep))

@@ -30,7 +30,7 @@ class Strata:
             arms = len(design.arms)
             table = np.bincount(self.codes * arms + study.treatment, minlength=count * arms)
             present = table.reshape(count, arms) > 0
-            self.usable = present.all(axis=1)
+            self.usable = np.count_nonzero(present, axis=1) == arms
             if design.target is not None:
                 needed = present[:, design.target]
 

@@ -2,13 +2,16 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv, sposv
 
 from .._study import Array
+from .._threads import chunks, spread
 from .problem import Block
+
+_CHUNK_CELLS = 600_000
 
 
 @dataclass(frozen=True)
@@ -24,23 +27,15 @@ class Curvature:
     total: Array
     mass: float
 
-    @classmethod
-    def of(cls, block: Block, weights: Array, disjoint: int, precise: bool = False) -> Self:
+    @staticmethod
+    def of(block: Block, rows: Array, weights: Array, disjoint: int, precise: bool) -> "Curvature":
         root = np.sqrt(weights).astype(np.float64 if precise else np.float32)
-        rows = block.dense * root[:, None]
-        gram, total = rows.T @ rows, (root @ rows).astype(float)
-        links: Array = np.empty((0, len(gram)))
-        pivots: Array = np.empty(0)
-        if block.sparse is not None:
-            sparse, loose = block.sparse.astype(root.dtype), block.sparse.shape[1] - disjoint
-            sparse.data *= np.repeat(root, np.diff(sparse.indptr))
-            links, total = sparse.T @ rows, np.append(total, root @ sparse)
-            pivots = np.bincount(sparse.indices, sparse.data**2, sparse.shape[1])[loose:]
-            if loose:
-                links = np.hstack([links, (sparse.T @ sparse[:, :loose]).toarray()])
-                gram = np.vstack([np.hstack([gram, links[:loose, : len(gram)].T]), links[:loose]])
-            links = links[loose:]
-        return cls(gram, links, pivots, total, float(weights.sum()))
+        parts = spread(
+            lambda part: _products(block.take(rows[part]), root[part], disjoint),
+            chunks(len(rows), _CHUNK_CELLS // block.dense.shape[1] + 500) or [slice(0)],
+            len(rows) * block.dense.shape[1],
+        )
+        return sum(parts[1:], parts[0])
 
     @property
     def noise(self) -> float:
@@ -81,18 +76,32 @@ class Curvature:
         width = len(self.gram)
         inner, outer = free[:width], free[width:]
         gram = self.gram.copy() if inner.all() else self.gram[inner][:, inner]
-        own, (first, last) = gram.diagonal().copy(), np.hsplit(sides, [len(gram)])
+        noise, own = self.noise * gram.diagonal(), diagonal[:width][inner]
         if not outer.any():
-            return _solve_definite(gram, diagonal[:width][inner], self.noise * own, first)
-        gram, links = gram.astype(float), self.links[outer][:, inner].astype(float)
+            return _solve_definite(gram, own, noise, sides)
         root = np.sqrt(self.pivots[outer] * (1 + self.noise) + diagonal[width:][outer])
-        links /= root[:, None]
-        gram -= links.T @ links
-        last = last / root
-        first = _solve_definite(
-            gram, diagonal[:width][inner], self.noise * own, first - last @ links
-        )
+        links = self.links if free.all() else self.links[outer][:, inner]
+        links = links / root.astype(links.dtype)[:, None]
+        first, last = sides[:, : len(gram)], sides[:, len(gram) :] / root
+        first = _solve_definite(gram - links.T @ links, own, noise, first - last @ links)
         return np.hstack([first, (last - first @ links.T) / root])
+
+
+def _products(block: Block, root: Array, disjoint: int) -> Curvature:
+    """The curvature of a block that is ours to overwrite."""
+    rows = block.dense.astype(root.dtype, copy=False)
+    rows *= root[:, None]
+    gram, total, mass = rows.T @ rows, (root @ rows).astype(float), float(root @ root)
+    if block.sparse is None:
+        return Curvature(gram, gram[:0], total[:0], total, mass)
+    sparse, loose = block.sparse.astype(root.dtype), block.sparse.shape[1] - disjoint
+    sparse.data *= np.repeat(root, np.diff(sparse.indptr))
+    links, total = sparse.T @ rows, np.append(total, root @ sparse)
+    pivots = np.bincount(sparse.indices, sparse.data**2, sparse.shape[1])[loose:]
+    if loose:
+        links = np.hstack([links, (sparse.T @ sparse[:, :loose]).toarray()])
+        gram = np.vstack([np.hstack([gram, links[:loose, : len(gram)].T]), links[:loose]])
+    return Curvature(gram, links[loose:], pivots, total, mass)
 
 
 def _solve_definite(gram: Array, diagonal: Array, noise: Array, sides: Array) -> Array:

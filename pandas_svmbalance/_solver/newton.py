@@ -62,8 +62,8 @@ class Descent:
     def __init__(self, model: Model, penalty: float, b: Array, width: float) -> None:
         self.model, self.penalty, self.b, self.width = model, penalty, b.copy(), width
         self.margins = model.rewards + model.goal.level(b) - model.block.dot(b)
-        self._ridge = np.where(model.goal.penalised, penalty, model.stiffness)
-        self._rest = np.where(model.goal.penalised, 0.0, b)
+        self._ridge = penalty * model.goal.penalised + model.stiffness
+        self._rest = b * model.stiffness / np.maximum(self._ridge, 1e-300)
         self._boxed = model.goal.radius > 0
         self._damping, self._gained = 1.0, 0.0
         self._tails: Curvature | None = None
@@ -215,8 +215,8 @@ class Descent:
         return step
 
     def _curvature(self, rows: Array, weights: Array) -> Curvature:
-        block, precise = self.model.block.take(rows), self.width * min(self.penalty, 1) < 1e-4
-        return Curvature.of(block, weights, self.model.goal.disjoint, precise)
+        model, precise = self.model, self.width * min(self.penalty, 1) < 1e-4
+        return Curvature.of(model.block, rows, weights, model.goal.disjoint, precise)
 
     def _tail_curvature(self) -> Curvature:
         """What damps a step: rows outside the band, the more the sooner they would enter it."""

@@ -81,7 +81,7 @@ class Goal:
     centre: Array
     radius: Array
     penalised: Array
-    # Constraints that a solve on some of the rows may break, since the others may be what fails.
+    # Features that a solve on some rows may leave unbalanced, since the others may be at fault.
     elastic: Array
     disjoint: int = 0  # the last features are sparse, and no row has two of them
 

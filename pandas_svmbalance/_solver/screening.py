@@ -43,7 +43,9 @@ def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
         model = Model(problem.whole, problem.weights, problem.leverage, problem.goal)
     else:
         model = _sample(problem, problem.weights, problem.leverage, problem.capacity)[0]
-        model.stiffness = _STIFFNESS * len(problem) / problem.capacity
+        stands_for = len(problem) / problem.capacity
+        # A sample this small says little about any one level, so their multipliers start near zero.
+        model.stiffness = stands_for * problem.goal.elastic
     b = np.zeros(len(problem.goal.centre)) if start is None else start.b
     descent = Descent(model, penalty, b, _FIRST_WIDTH if start is None else start.width)
     descent.narrow(_ROUGH)
