@@ -228,7 +228,7 @@ class Basis:
 
     def _add_ramps(self, sample: Array) -> None:
         smooth = np.flatnonzero(self.is_smooth & (self.weight[1 : 1 + len(self.numbers)] > 0))
-        count = min(_RAMPS, _MOST_RAMPS // max(len(smooth), 1) - 2)
+        count = min(_RAMPS, 3 + len(sample) // 32, _MOST_RAMPS // max(len(smooth), 1) - 2)
         rows, knots = [], []
         for row in smooth.tolist() if count > 0 else ():
             values = self.numbers[row].take(sample)

@@ -1,6 +1,7 @@
 """Size against balance, a row per penalty."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,16 +35,21 @@ def frontier(
         look_up(frame, outcome)
     with showing("Frontier", progress):
         setup = Setup(study)
-        matcher = Matcher(setup, solver)
+        matcher = Matcher(setup, solver, with_ks=True)
         chosen = matcher.choose("auto")
         nearest = min(matcher.ladder, key=lambda rung: abs(np.log(rung / chosen)))
         rows = []
         for penalty in sorted({*matcher.ladder} - {nearest} | {chosen}, reverse=True):
             tick()
-            subset = _subset(matcher, penalty, penalty == chosen)
+            subset = matcher.unconstrained(penalty)
+            gacv = matcher.gacv(penalty, subset.solutions if subset else None)
+            if penalty == chosen and (subset is None or subset.breaches):
+                # This row shows what `match` returns, which needs the promise as a constraint.
+                with suppress(OverlapError):
+                    subset = matcher.match(penalty)
             if subset is None:
                 continue
-            row = {"penalty": penalty, **_balance(setup, subset), "gacv": matcher.gacv(penalty)}
+            row = {"penalty": penalty, **_balance(setup, subset), "gacv": gacv}
             balanced = not (subset.breaches or beyond_support(setup, subset.after))
             row |= {"balanced": balanced, "auto": penalty == chosen}
             if outcome is not None:
@@ -58,24 +64,11 @@ def frontier(
     return pd.DataFrame(rows)
 
 
-def _subset(matcher: Matcher, penalty: float, automatic: bool) -> Subset | None:
-    subset = matcher.unconstrained(penalty)
-    if automatic and (subset is None or subset.breaches):
-        # This row shows what `match` returns, which here needs the promise as a constraint.
-        try:
-            return matcher.match(penalty)
-        except OverlapError:
-            return subset
-    return subset
-
-
 def _balance(setup: Setup, subset: Subset) -> dict[str, float]:
     design, after = setup.design, subset.after
     size = {"n_kept": int(np.count_nonzero(subset.keep))}
     if design.is_dose:
         return size | {"max_corr": np.abs(after.corr).max()}
-    if design.mode == "linear":
-        after = setup.balance(subset.keep, with_ks=True)
     worst = np.abs(after.smd(setup.before.scale(design))).max()
     return size | {"max_smd": worst, "max_ks": after.ks.max()}
 

@@ -7,7 +7,7 @@ import numpy as np
 from ._study import Array
 from ._threads import chunks
 
-_SORT_BELOW = 4_000  # rows
+_SORT_BELOW = 20_000  # rows
 _ROWS_PER_BIN = 16
 _MOST_BINS = 8_192
 _CHUNK = 40_000  # rows that stay in the cache
@@ -32,7 +32,8 @@ def ks_distance(arms: list[Array], weights: list[Array | None], binary: bool) ->
         below = [np.count_nonzero(arm < top) if w is None else w @ (arm < top) for arm, w in pairs]
         curves = np.array(below, dtype=float)[:, None]
     elif sum(map(len, arms)) < _SORT_BELOW:
-        curves = cumulative(arms, weights, np.sort(np.concatenate(arms)))
+        steps = [_steps(arm, weight) for arm, weight in zip(arms, weights, strict=True)]
+        return np.array([_gap(steps[i], steps[j]) for i, j in zip(first, second, strict=True)])
     else:
         curves = _binned(arms, weights, np.array(totals))
     curves /= np.array(totals)[:, None]
@@ -45,17 +46,27 @@ def _pairs(arms: int) -> tuple[Array, Array]:
     return first, second
 
 
+def _steps(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The sorted values, and the weight of the first none, one, two and so on of them."""
+    if weights is None:
+        return np.sort(values), np.arange(len(values) + 1.0)
+    order = values.argsort()
+    return values[order], np.append(0.0, weights[order].cumsum())
+
+
+def _gap(one: tuple[Array, Array], other: tuple[Array, Array]) -> float:
+    # The widest gap is just before or just after a step of either arm, so take the shorter.
+    (points, own), (values, theirs) = sorted([one, other], key=lambda steps: len(steps[0]))
+    own, theirs = own / own[-1], theirs / theirs[-1]
+    after = own[1:] - theirs[values.searchsorted(points, "right")]
+    before = theirs[values.searchsorted(points)] - own[:-1]
+    return max(after.max(), before.max())
+
+
 def cumulative(arms: list[Array], weights: list[Array | None], points: Array) -> Array:
     """Each arm's weight at or below each point."""
-    curves = np.empty((len(arms), len(points)))
-    for curve, arm, weight in zip(curves, arms, weights, strict=True):
-        if weight is None:
-            curve[:] = np.sort(arm).searchsorted(points, "right")
-        else:
-            order = arm.argsort()
-            running = np.append(0.0, weight[order].cumsum())
-            curve[:] = running[arm[order].searchsorted(points, "right")]
-    return curves
+    steps = map(_steps, arms, weights)
+    return np.array([running[values.searchsorted(points, "right")] for values, running in steps])
 
 
 def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Array:
@@ -90,7 +101,7 @@ def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Ar
     near = [np.flatnonzero((own >= first) & (own <= last)) for own in bins]
     picked = [at[unsure.take(own.take(at))] for own, at in zip(bins, near, strict=True)]
     values = [arm.take(at) for arm, at in zip(arms, picked, strict=True)]
-    points = np.unique(np.concatenate(values))
+    points = np.sort(np.concatenate(values))
     masses = [None if w is None else w.take(at) for w, at in zip(weights, picked, strict=True)]
     settled = np.where(unsure, 0.0, inside).cumsum(axis=1)
     return np.hstack([edges, settled[:, bin_of(points)] + cumulative(values, masses, points)])

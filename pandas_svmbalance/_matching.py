@@ -15,6 +15,7 @@ from ._ks import cumulative
 from ._promise import Breach
 from ._reading import is_size, option
 from ._setup import Demands, Part, Setup
+from ._solver.gacv import gacv
 from ._solver.path import Path
 from ._solver.problem import Problem
 from ._solver.relaxation import Relaxation, relax
@@ -58,9 +59,10 @@ def make_part(setup: Setup, arm: int | None, demands: Demands) -> Part:
 
 
 class Matcher:
-    def __init__(self, setup: Setup, solver: str) -> None:
+    def __init__(self, setup: Setup, solver: str, with_ks: bool = False) -> None:
         _overlap.check_separation(setup)
         self.setup, self.solver = setup, solver
+        self.with_ks = with_ks or setup.design.mode == "kernel"
         self._paths: list[tuple[Part, Path]] = []
 
     @property
@@ -75,9 +77,14 @@ class Matcher:
     def ladder(self) -> list[float]:
         return max((path.ladder for _, path in self.paths), key=max)
 
-    def gacv(self, penalty: float) -> float:
-        sizes = [len(part.problem) for part, _ in self.paths]
-        return float(np.average([path.gacv(penalty) for _, path in self.paths], weights=sizes))
+    def gacv(self, penalty: float, solutions: list[Solution] | None = None) -> float:
+        """The SVM's cross-validated loss per row, from its `solutions` if they are at hand."""
+        if solutions is None:
+            solved = [self._relax(path, penalty) for _, path in self.paths]
+        else:
+            solved = [(solution.part.problem, solution.relaxation) for solution in solutions]
+        weight = sum(part.problem.weights.sum(dtype=float) for part, _ in self.paths)
+        return float(sum(gacv(*parts, penalty) for parts in solved) / weight)
 
     def choose(self, rule: str | float) -> float:
         if rule == "gacv":
@@ -112,15 +119,21 @@ class Matcher:
 
     def _solve(self, part: Part, path: Path, penalty: float | None) -> Solution | None:
         penalty = path.anchor if penalty is None else max(penalty, _SMALLEST_PENALTY)
+        problem, relaxation = self._relax(path, penalty)
+        rounded = round_rows(problem, relaxation, penalty)
+        return rounded and Solution(replace(part, problem=problem), relaxation, *rounded)
+
+    def _relax(self, path: Path, penalty: float) -> tuple[Problem, Relaxation]:
         problem, point = path.at(penalty)
-        relaxation = first = relax(problem, penalty, point, self.solver)
+        relaxation = relax(problem, penalty, point, self.solver)
         for _ in range(3):
             if (weights := self._without_levers(problem, relaxation)) is None:
                 break
             problem, point = Path(replace(problem, weights=weights)).at(penalty)
-            relaxation = replace(relax(problem, penalty, point, self.solver), bound=first.bound)
-        rounded = round_rows(problem, relaxation, penalty)
-        return rounded and Solution(replace(part, problem=problem), relaxation, *rounded)
+            relaxation = replace(
+                relax(problem, penalty, point, self.solver), bound=relaxation.bound
+            )
+        return problem, relaxation
 
     def _without_levers(self, problem: Problem, relaxation: Relaxation) -> Array | None:
         """Bar extreme rows if a sliver of one holds the balance up, as no whole row could."""
@@ -146,7 +159,7 @@ class Matcher:
                 return None
         elif np.bincount(treatment, minlength=len(design.arms)).min() < 2:
             return None
-        after = setup.balance(keep, with_ks=design.mode == "kernel")
+        after = setup.balance(keep, self.with_ks)
         return Subset(keep, solutions, penalty, after, setup.promise.breaches(after))
 
     def _insist(self, penalty: float | None, last: Subset | None) -> Subset | None:

@@ -59,14 +59,16 @@ class Model:
 class Descent:
     """A point on its way to the optimum of a model."""
 
-    def __init__(self, model: Model, penalty: float, b: Array, width: float) -> None:
+    def __init__(
+        self, model: Model, penalty: float, b: Array, width: float, tails: Curvature | None = None
+    ) -> None:
         self.model, self.penalty, self.b, self.width = model, penalty, b.copy(), width
         self.margins = model.rewards + model.goal.level(b) - model.block.dot(b)
         self._ridge = penalty * model.goal.penalised + model.stiffness
         self._rest = b * model.stiffness / np.maximum(self._ridge, 1e-300)
         self._boxed = model.goal.radius > 0
         self._damping, self._gained = 1.0, 0.0
-        self._tails: Curvature | None = None
+        self.tails = tails
         self._look()
 
     def _look(self) -> None:
@@ -141,9 +143,9 @@ class Descent:
         aim = self._sums(share)
         self._look()
         inner = self._step(band, *aim, damping=0.1 * self._damping)[2]
-        if self._tails is not None:
+        if self.tails is not None:
             # What was the band is now the nearest part of the tails.
-            self._tails = (inner * _NARROWING + self._tails) * _NARROWING
+            self.tails = (inner * _NARROWING + self.tails) * _NARROWING
 
     def _advance(self) -> tuple[float, float]:
         tick()
@@ -153,7 +155,7 @@ class Descent:
         self._damping *= 0.25 if length > 0.7 else 4.0 if length < 0.3 else 1.0
         self._damping = min(max(self._damping, 1e-4), 1e6)
         if length < 0.25:
-            self._tails = None  # rows that it does not know of blocked the step
+            self.tails = None  # rows that it does not know of blocked the step
         return length, gain
 
     def _gradient(self, total: Array, kept: float) -> tuple[Array, Array, Array]:
@@ -176,9 +178,9 @@ class Descent:
         inner = self._curvature(band, self.model.weights[band] / self.width)
         if not gradient.any():
             return 1.0, 0.0, inner
-        if self._tails is None:
-            self._tails = self._tail_curvature() + inner
-        hessian = self._tails * (_DAMPING * damping) + inner
+        if self.tails is None:
+            self.tails = self._tail_curvature() + inner
+        hessian = self.tails * (_DAMPING * damping) + inner
         step = self._direction(hessian, gradient, edge, side, free)
 
         slope = float((self._ridge * (b - self._rest) - self.total + self.kept * edge) @ step)

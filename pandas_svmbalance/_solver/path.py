@@ -10,15 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from .._study import Array
-from .._threads import chunks
 from .newton import share_kept
 from .problem import Problem
 from .screening import Point, sketch, solve
 
 _RUNGS = 10  # from the anchor to nearly all rows
-_TIGHTER = (0.25, 0.5)  # rungs below the anchor, as multiples of it
+_TIGHTEST = 0.25  # the one rung below the anchor, as a multiple of it
 _MOST_REFITS = 8
-_SAMPLE = 50_000
+_SAMPLE = 25_000
 
 
 class Path:
@@ -31,7 +30,7 @@ class Path:
 
     @cached_property
     def ladder(self) -> list[float]:
-        """A dozen penalties, ascending to one that keeps nearly every row."""
+        """Eleven penalties, ascending to one that keeps nearly every row."""
         problem = self.problem
         rows = _spaced(len(problem), 2_000)
         block, weights = problem.block(rows), problem.weights[rows].astype(float)
@@ -40,7 +39,7 @@ class Path:
         # With every row kept, b = pull / penalty, and a row stays while z . b < 1.
         top = np.quantile(block.dot(pull) - goal.centre @ pull, 0.95)
         ratio = max(float(max(top, 0) / self.anchor) ** (1 / (_RUNGS - 1)), 1.3)
-        steps = [*_TIGHTER, *(ratio**rung for rung in range(_RUNGS))]
+        steps = [_TIGHTEST, *(ratio**rung for rung in range(_RUNGS))]
         return [_rounded(self.anchor * step) for step in steps]
 
     def at(self, penalty: float) -> tuple[Problem, Point]:
@@ -113,22 +112,6 @@ class Path:
         imbalance = penalty * problem.goal.ridge(point.b)
         return self.anchor - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)
 
-    def gacv(self, penalty: float) -> float:
-        """Generalised approximate cross-validation of the SVM (Wahba, Lin and Zhang)."""
-        problem, point = self.at(penalty)
-        margins = problem.sweep(point.b)[0]
-        share = share_kept(margins, point.width)
-        # Leaving a row out moves its own score by about share * |z|^2 / penalty.
-        influence = share * np.where(margins > 2, 2.0, 1.0) * problem.weights
-        rows = np.flatnonzero(influence)
-        sample = rows[_spaced(len(rows), _SAMPLE)]
-        moved = sum(
-            influence[sample[part]] @ problem.block(sample[part]).squares(problem.goal)
-            for part in chunks(len(sample), 4_096)
-        )
-        moved *= len(rows) / max(len(sample), 1) / penalty
-        return float((np.maximum(margins, 0) @ problem.weights + moved) / problem.weights.sum())
-
 
 def _rounded(penalty: float) -> float:
     """Three digits, so that a printed penalty can be passed back."""
@@ -141,13 +124,14 @@ def _spaced(length: int, most: int) -> Array:
 
 def _loosened(point: Point, least: float = 0.0) -> Point:
     """Newton's method travels further in a wider band."""
-    return replace(point, width=min(max(4 * point.width, least), 2.0))
+    width = min(max(4 * point.width, least), 2.0)
+    return replace(point, width=width, tails=point.tails and point.tails * (width / point.width))
 
 
 def _refit(problem: Problem, point: Point) -> Problem | None:
     if problem.refit is None:
         return None
-    rows = _spaced(len(problem), _SAMPLE // 2)
+    rows = _spaced(len(problem), _SAMPLE)
     margins = 1 + problem.goal.level(point.b) - problem.block(rows).dot(point.b)
     mass = share_kept(margins, point.width) * problem.weights[rows]
     return problem.refit(rows[mass > 0], mass[mass > 0])

@@ -10,11 +10,11 @@ from .problem import Problem
 from .qp import solve_margin
 from .screening import Point, hold_rest, lowest_between
 
-_PRECISION = 1e-4
+_PRECISION = 2e-4
 _ACCEPTED_GAP = 0.005
 _STIFFNESS = 0.1
 _MOST_ROUNDS = 8
-_QP_ROWS = 150  # quadprog's time is cubic in rows
+_QP_ROWS = 80  # quadprog's time is cubic in rows
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
         if not problem.is_small:
             hold_rest(model, share[rows], total, kept)
             model.stiffness, model.most_gain = stiffness * goal.elastic, 0.5 * bound + 10
-        descent = Descent(model, penalty, b, point.width * 0.25 if size else point.width)
+        tails = point.tails if problem.is_small else None
+        descent = Descent(model, penalty, b, point.width / (4 if size else 1), tails)
         descent.narrow(_PRECISION, vertex)
         descent.settle(_PRECISION)
         share[rows], total, kept = _polish(descent, solver)

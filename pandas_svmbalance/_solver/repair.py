@@ -7,6 +7,9 @@ from .problem import Goal
 from .selection import Pool
 
 _MOST_COLUMNS = 600
+# How strongly a swap is held to the rows nearest the margin, in the guess and in the exact test.
+# A row far from it uses up room that the constraints cannot spare.
+_GUESS_PULL, _PULL = 12.0, 4.0
 _REACH = 0.5  # in standard deviations: the slack below which a constraint steers the search
 
 
@@ -39,6 +42,7 @@ def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -
     start = pool.chosen.copy()
     single = rows.astype(np.float32)
     squares, priority = single**2, np.ones(len(limit))
+    pull = (_GUESS_PULL * pool.margins).astype(np.float32)
     frozen = np.zeros(len(weights), dtype=int)
     best, moves, last_gain = np.inf, 0, 0
     while (excess := np.maximum(np.abs(sums) - limit, 0)).any() and moves - last_gain <= patience:
@@ -60,8 +64,8 @@ def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -
         lean = single @ (2 * stiffness * (sums - sums.clip(-inner, inner))).astype(np.float32)
         length = squares @ stiffness
         guess = (single[leaving] * (-2 * stiffness)) @ single[coming].T
-        guess += (length - lean)[leaving, None]
-        guess += (length + lean)[coming]
+        guess += (length - lean + pull)[leaving, None]
+        guess += (length + lean - pull)[coming]
         if pool.charges.any():
             guess[~pool.may_flip(leaving, coming)] = np.inf
         first, second = _shortlist(guess)
@@ -70,7 +74,8 @@ def repair(pool: Pool, goal: Goal, patience: int, random: np.random.Generator) -
         first, second = leaving[first], coming[second]
         after = np.abs(sums + rows[second] - rows[first])
         after -= limit + np.outer(weights[second] - weights[first], radius)
-        pick = int((np.maximum(after, 0) @ priority).argmin())
+        cost = _PULL * (pool.margins[first] - pool.margins[second])
+        pick = int((np.maximum(after, 0) @ priority + cost).argmin())
         out, into = int(first[pick]), int(second[pick])
 
         if np.maximum(after[pick], 0) @ priority >= excess @ priority:

@@ -17,7 +17,7 @@ _NEAR_ENOUGH = 0.99  # of the bound, for a largest subset
 _QUICK, _PATIENT = 6, 40  # moves without progress before a search gives up
 _POOL = 160, 280  # kept and dropped rows that may swap
 _LARGE = 200  # rows a side, from which a linear program guides better than swaps
-_BUDGET = 700  # moves spent on growing a subset that is already balanced
+_BUDGET = 500  # moves spent on growing a subset that is already balanced
 
 
 class Rounded(NamedTuple):
@@ -94,16 +94,21 @@ def _search(selector: Selector, random: np.random.Generator, grow: bool) -> Pool
     if top >= _LARGE:
         from .integer import solve_shares  # only here, since scipy.optimize is slow to import
 
-        tries = np.rint(enough - (enough - reached - 1) * np.array([0, 0.1, 0.2, 0.4, 0.6, 0.8, 1]))
-        for size in dict.fromkeys(tries.astype(int).tolist()):
+        impossible = set()
+        parts = np.array([0, 0, 0.1, 0.2, 0.4, 0.6, 0.8, 1])
+        for size in np.rint(enough - (enough - reached - 1) * parts).astype(int).tolist():
+            if size in impossible:
+                continue
             selector.rank(selector.share, selector.margins)
             pool = selector.select(size, *_POOL)
-            if (shares := solve_shares(pool, goal)) is not None:
-                ranks = pool.selection().astype(float)
-                ranks[pool.at] = shares
-                selector.rank(ranks, selector.margins)
-                if (found := attempt(size, _PATIENT)[0]) is not None:
-                    return found
+            if (shares := solve_shares(pool, goal)) is None:
+                impossible.add(size)
+                continue
+            ranks = pool.selection().astype(float)
+            ranks[pool.at] = shares
+            selector.rank(ranks, selector.margins)
+            if (found := attempt(size, _PATIENT)[0]) is not None:
+                return found
     elif best is not None:
         budget = _BUDGET
         while budget > 0 and reached < enough:

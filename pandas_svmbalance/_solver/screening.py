@@ -11,6 +11,7 @@ import numpy as np
 
 from .._progress import tick
 from .._study import Array
+from .linear import Curvature
 from .newton import Descent, Model, chances, share_kept, smoothed_loss
 from .problem import Problem
 
@@ -30,11 +31,12 @@ class Point:
     hinge: float
     in_band: float  # the weight of the rows that are partly kept
     reach: Array  # how far each row's margin tends to move with `b`
+    tails: Curvature | None  # Newton's damping, which a solve nearby can use again
 
     @classmethod
     def of(cls, descent: Descent, reach: Array) -> "Point":
         in_band = float(descent.model.weights[descent.band].sum())
-        return cls(descent.b, descent.width, max(descent.hinge, 0.0), in_band, reach)
+        return cls(descent.b, descent.width, max(descent.hinge, 0.0), in_band, reach, descent.tails)
 
 
 def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
@@ -57,7 +59,9 @@ def solve(problem: Problem, penalty: float, start: Point) -> Point:
     weights, goal = problem.weights, problem.goal
     b, width, reach, size = start.b, start.width, start.reach, problem.capacity
     if problem.is_small:
-        descent = Descent(Model(problem.whole, weights, reach, goal), penalty, b, width)
+        descent = Descent(
+            Model(problem.whole, weights, reach, goal), penalty, b, width, start.tails
+        )
         descent.narrow(_PRECISION)
         return Point.of(descent, reach)
 

@@ -17,6 +17,7 @@ class Pool:
     at: Array  # positions among the open rows
     block: Block
     weights: Array
+    margins: Array
     chosen: Array  # for the pool's rows
     outside: Array  # for all open rows; out of date at `at`
     total: Array
@@ -154,7 +155,9 @@ class Selector:
         at.sort()
         block = self.problem.block(self.rows[at])
         parts = self.cells[at], self.charges[at], error, slack
-        return Pool(at, block, self.weights[at], chosen[at], chosen, total, kept, *parts)
+        return Pool(
+            at, block, self.weights[at], self.margins[at], chosen[at], chosen, total, kept, *parts
+        )
 
     def _quotas(self, size: int) -> Array:
         exact = (self.shares * size).clip(self.floor, self.room)
