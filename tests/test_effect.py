@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from pandas_svmbalance import BalanceWarning, DataError, DataWarning
-from pandas_svmbalance._effects import fit, flexible
+from pandas_svmbalance._effects import chunks, flexible
 from pandas_svmbalance._effects.contrasts import compare, fit_sample
 from pandas_svmbalance._effects.population import shares
 from pandas_svmbalance._effects.sample import Sample
@@ -299,8 +299,9 @@ def test_survey_weights_change_the_population_but_their_scale_does_not():
 def test_chunks_do_not_change_the_result(monkeypatch, cluster):
     sample = unmatched(frame := simulate(7000), "y", X, sample_weight="w")
     sample = replace(sample, clusters=frame[cluster].to_numpy() if cluster else None)
+    monkeypatch.setattr(chunks, "CELLS", 10**9)
     whole = compare(fit_sample(sample, "auto"), "ratio", 0).columns(0.95)
-    monkeypatch.setattr(fit, "CHUNK", 1)
+    monkeypatch.setattr(chunks, "CELLS", 1)
     chunked = compare(fit_sample(sample, "auto"), "ratio", 0).columns(0.95)
     pd.testing.assert_frame_equal(pd.DataFrame(whole), pd.DataFrame(chunked), rtol=1e-8)
 

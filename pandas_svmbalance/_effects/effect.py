@@ -159,4 +159,4 @@ def _test(groups: list[tuple[Sample, Estimates]], contrast: int) -> float:
     clusters = [np.unique(s.clusters) for s, _ in groups if s.clusters is not None]
     # Groups that share their clusters have no more evidence than there are clusters.
     shared = len(np.unique(np.concatenate(clusters))) / sum(map(len, clusters))
-    return heterogeneity(estimate, shared_covariance(variance, scores, clusters), df * shared)
+    return heterogeneity(estimate, shared_covariance(variance, scores), df * shared)

@@ -1,25 +1,26 @@
 """Fit a model to every row, and give estimates and robust errors from it.
 
 An estimate is the model's prediction under some treatments, averaged over the target rows. It is
-a weighted sum `gamma @ y` of the outcomes, and its error has three parts: each row's noise,
-`gamma * residual`; the draw of the target rows, whose effects differ; and the bias that the ridge
-penalty may leave where the arms are not exactly balanced.
+a weighted sum `gamma @ y` of the outcomes, and its error has four parts: each row's noise,
+`gamma * residual`; the draw of the target rows, whose effects differ; the bias that the ridge
+penalty may leave where the arms are not exactly balanced; and that of terms too weak to be found.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
 from .._study import Array
 from . import ridge
+from .chunks import Chunks
 from .intercepts import Absorbed
 from .model import Model
 from .sample import Sample
 
-CHUNK = 1 << 20  # cells of the design matrix held at once
+_SINGLE = 100_000  # cells from which leverages are found in single precision
 _SEARCH_COST = 3  # further degrees of freedom that a term costs for having been picked
+_ALIKE = 0.3  # how much the missed terms confound for their size, next to those that were found
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Errors:
     df: Array
     # The classical standard error times the root of the residual degrees of freedom.
     bias_scale: Array
-    scores: Array | None  # each cluster's or row's part in the error
+    scores: Array | None  # each row's part in the error, or each cluster's by its number
 
 
 class Fit:
@@ -37,52 +38,27 @@ class Fit:
     def __init__(self, sample: Sample, model: Model) -> None:
         self.sample, self.model = sample, model
         self.y, self.centre, self.scale = sample.scaled
-        self._cache: list[tuple[Array, Array, Array]] = []
         if model.offset is not None:
             psi = model.exposure(sample.study.treatment)
             self.y = self.y - np.einsum("ij,ij->j", model.offset, psi)
-        size = len(model.penalty)
-        self.groups = None
+        self.chunks, self.groups = Chunks(sample, model), None
         if model.groups is not None:
-            self.groups = Absorbed(model.groups, model.group_penalty, sample, self.y, size)
+            self.groups = Absorbed(model.groups, model.group_penalty, sample, self.y)
 
-        gram, moment, self.average = np.zeros((size, size)), np.zeros(size), np.zeros(size)
-        for rows, part, design in self._chunks():
-            weights = sample.weights[rows]
-            rooted = design if (weights == 1).all() else design * np.sqrt(weights)
-            gram += rooted @ rooted.T
-            moment += design @ (weights * self.y[rows])
-            self.average += part @ sample.target[rows]
-            if self.groups:
-                self.groups.add(rows, design, weights)
+        gram, moment, self.average, *group_means = self.chunks.total(self._moments)
         problem = ridge.Problem(gram, moment, sample.weights @ self.y**2, sample.seen.sum())
-        if self.groups:
-            problem = self.groups.eliminate(problem)
-        self.ridge = problem.solve(model.penalty, refine=0 if model.tuned else 2)
-        self.spare = float(problem.rows - self.ridge.freedom.sum())
+        self.problem = self.groups.eliminate(problem, *group_means) if self.groups else problem
+        self.ridge = self.problem.solve(model.penalty, refine=0 if model.tuned else 2)
+        self.spare = float(self.problem.rows - self.ridge.freedom.sum())
+        free = len(model.exposure.free)
+        self._free_root = ridge.inverse_root(self.problem.gram[:free, :free], np.full(free, 1e-12))
 
-    def _chunks(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Whole clusters of rows, with their terms' covariate parts and the terms themselves."""
-        if self._cache:
-            yield from self._cache
-            return
-        sample, model, count = self.sample, self.model, len(self.y)
-        cuts = np.arange(0, count, max(CHUNK // max(len(model.penalty), 64), 2048))
-        order = np.arange(count)
-        if sample.clusters is not None:
-            order = np.argsort(sample.clusters, kind="stable")
-            ranked = sample.clusters[order]
-            cuts = np.unique(np.searchsorted(ranked, ranked[cuts]))
-        varying = np.flatnonzero(model.exposures)
-        for start, stop in pairwise([*cuts, count]):
-            rows = order[start:stop]
-            part = model.covariate_part(rows)
-            design = part.copy()
-            psi = model.exposure(sample.study.treatment[rows])
-            design[varying] *= psi[model.exposures[varying]]
-            if len(cuts) <= 2:
-                self._cache.append((rows, part, design))
-            yield rows, part, design
+    def _moments(self, rows: Array, part: Array, design: Array) -> list[Array]:
+        weights = self.sample.weights[rows]
+        rooted = design if (weights == 1).all() else design * np.sqrt(weights)
+        moment, average = design @ (weights * self.y[rows]), part @ self.sample.target[rows]
+        group_means = [self.groups.means(rows, design, weights)] if self.groups else []
+        return [rooted @ rooted.T, moment, average, *group_means]
 
     def means(self, psi: Array) -> Array:
         """The target's mean outcome for each column of treatment functions, or a sum of those."""
@@ -96,65 +72,77 @@ class Fit:
 
     def errors(self, psi: Array, *, extra: Array | None = None, keep: bool = False) -> Errors:
         """The errors of `means(psi)`. `extra` adds to each row's part; `keep` returns the parts."""
-        sample, model, fit, groups = self.sample, self.model, self.ridge, self.groups
-        wanted = psi[model.exposures].T * self.average
-        if groups:
-            wanted -= np.outer(psi[0], groups.terms @ groups.share)
-        direction = wanted @ fit.inverse
-        variance = self._penalty_bias(direction, psi[0])
-        inflation = np.sqrt(1 + _SEARCH_COST * model.found / max(self.spare, 1))
-
-        classical, first, second = np.zeros((3, psi.shape[1]))
-        kept = []
-        for rows, part, design in self._chunks():
-            y, target, weights = self.y[rows], sample.target[rows], sample.weights[rows]
-            spread = self._departures(psi, rows, part) * (sample.target_spread * target)
-            if extra is not None:
-                spread += extra[rows] / self.scale
-            lift: Array | float = 0.0
-            if groups:
-                at = groups.codes[rows]
-                design, y = design - groups.terms[:, at], y - groups.y[at]
-                lift = np.outer(psi[0], groups.share[at] / groups.mass[at])
-            unit = direction @ design + lift
-            gamma = unit * weights
-            noise, size, exposed = gamma * (y - fit.coefficients @ design), abs(gamma), gamma * unit
-
-            if sample.clusters is None:
-                leverage = weights * np.einsum("ij,ij->j", fit.inverse @ design, design)
-                absorbed = weights / groups.mass[at] if groups else 0
-            else:
-                starts = np.flatnonzero(np.diff(sample.clusters[rows], prepend=-1))
-                noise, size, exposed, spread, target = (
-                    np.add.reduceat(values, starts, axis=-1)
-                    for values in (noise, size, exposed, spread, target)
-                )
-                spread /= np.sqrt(np.maximum(1 - target, 0.01))
-                hidden = self._hidden_noise(gamma, design, rows, starts)
-                leverage, absorbed = hidden / np.maximum(exposed, 1e-300)
-
-            # A row that the model fits exactly shows no noise: it is given the average noise.
-            exact = leverage + absorbed > 0.999
-            room = np.where(exact, 1.0, 1 - leverage - absorbed)
-            # HC2, or HC3 for the terms of a model that was tuned to these outcomes.
-            shrunk = room * room / np.where(exact, 1.0, 1 - absorbed) if model.tuned else room
-            scores = noise * (inflation / np.sqrt(shrunk)) + spread
-            variance += np.einsum("ij,ij->i", scores, scores)
-            if exact.any():
-                variance += fit.variance * (exposed * exact).sum(axis=1)
-            classical += exposed.sum(axis=1)
-            size *= size
-            first += size.sum(axis=1)
-            second += np.einsum("ij,ij->i", size / room, size)
-            if keep:
-                kept.append(scores)
+        wanted, clusters = psi[self.model.exposures].T * self.average, self.sample.clusters
+        if self.groups:
+            wanted -= np.outer(psi[0], self.groups.terms @ self.groups.share)
+        direction = wanted @ self.ridge.root.T @ self.ridge.root
+        units = len(self.y) if clusters is None else clusters.max() + 1
+        scores = np.zeros((psi.shape[1], units)) if keep else None
+        work = partial(self._error_sums, psi, direction, extra, scores)
+        variance, classical, first, second = self.chunks.total(work)
+        variance += self._penalty_bias(direction, psi[0]) + self._missed_bias(wanted, classical)
         spare = max(self.spare, 1.0)
         return Errors(
             self.scale**2 * variance,
             np.clip(first**2 / np.maximum(second, 1e-300), 1.0, spare),  # Satterthwaite's
-            self.scale * np.sqrt(classical * fit.variance * spare),
-            self.scale * np.hstack(kept) if keep else None,
+            self.scale * np.sqrt(classical * self.ridge.variance * spare),
+            None if scores is None else self.scale * scores,
         )
+
+    def _error_sums(
+        self,
+        psi: Array,
+        direction: Array,
+        extra: Array | None,
+        kept: Array | None,
+        rows: Array,
+        part: Array,
+        design: Array,
+    ) -> list[Array]:
+        """A chunk's robust variance, its variance for unit noise, and two sums for the df."""
+        sample, model, fit, groups = self.sample, self.model, self.ridge, self.groups
+        y, target, weights = self.y[rows], sample.target[rows], sample.weights[rows]
+        spread = self._departures(psi, rows, part) * (sample.target_spread * target)
+        if extra is not None:
+            spread += extra[rows] / self.scale
+        lift: Array | float = 0.0
+        if groups:
+            at = groups.codes[rows]
+            design, y = design - groups.terms[:, at], y - groups.y[at]
+            lift = np.outer(psi[0], groups.share[at] / groups.mass[at])
+        unit = direction @ design + lift
+        gamma = unit * weights
+        noise, size, exposed = gamma * (y - fit.coefficients @ design), abs(gamma), gamma * unit
+
+        if sample.clusters is None:
+            units, (leverage, fixed) = rows, weights * self._leverages(design)
+            absorbed = weights / groups.mass[at] if groups else 0
+        else:
+            units, starts = np.unique(sample.clusters[rows], return_index=True)
+            noise, size, exposed, spread, target = (
+                np.add.reduceat(values, starts, axis=-1)
+                for values in (noise, size, exposed, spread, target)
+            )
+            spread /= np.sqrt(np.maximum(1 - target, 0.01))
+            hidden = self._hidden_noise(gamma, design, rows, starts)
+            leverage, fixed, absorbed = hidden / np.maximum(exposed, 1e-300)
+
+        # A row that the model fits exactly shows no noise: it is given the average noise.
+        exact = leverage + absorbed > 0.999
+        room = shrunk = np.where(exact, 1.0, 1 - leverage - absorbed)
+        if model.tuned:  # HC2 becomes HC3 for the terms that were tuned to these outcomes
+            shrunk = room * room / np.clip(1 - fixed - absorbed, room, 1.0)
+        inflation = 1 + _SEARCH_COST * model.found / max(self.spare, 1)
+        scores = noise * np.sqrt(inflation / shrunk) + spread
+        if kept is not None:
+            kept[:, units] = scores
+        size *= size
+        return [
+            np.einsum("ij,ij->i", scores, scores) + fit.variance * (exposed * exact).sum(axis=1),
+            exposed.sum(axis=1),
+            size.sum(axis=1),
+            np.einsum("ij,ij->i", size / room, size),
+        ]
 
     def _penalty_bias(self, direction: Array, total: Array) -> Array:
         """The squared bias to expect of coefficients as large as their penalties suggest."""
@@ -163,6 +151,21 @@ class Fit:
             missed = np.outer(total, groups.share / groups.mass) - direction @ groups.terms
             bias += self.model.group_penalty * (missed**2).sum(axis=1)
         return bias * (self.ridge.variance if self.model.tuned else 0.0)
+
+    def _missed_bias(self, wanted: Array, chance: Array) -> Array | float:
+        """The squared bias to expect of terms too weak to be found.
+
+        Going from straight lines to the whole model moves the estimate. How far, beyond `chance`,
+        for each unit of variance explained, shows how the terms still missing may confound it.
+        """
+        model, fit, count = self.model, self.ridge, self.model.straight
+        if not model.missed:
+            return 0.0
+        lines = self.problem.first(count).solve(model.penalty[:count])
+        moved = wanted @ fit.coefficients - wanted[:, :count] @ lines.coefficients
+        left = model.missed * fit.variance
+        confounding = moved**2 / max(lines.variance - fit.variance, left) - chance
+        return _ALIKE * left * np.maximum(confounding, 0)
 
     def _departures(self, psi: Array, rows: Array, part: Array) -> Array:
         """How far each row's own prediction is from the target's."""
@@ -176,12 +179,19 @@ class Fit:
             gaps += np.outer(psi[0], intercepts[groups.codes[rows]] - groups.share @ intercepts)
         return gaps
 
+    def _leverages(self, design: Array) -> Array:
+        """Each column's leverage in the model, and in the treatment's own terms."""
+        root, free = self.ridge.root, self._free_root @ design[: len(self._free_root)]
+        if design.size > _SINGLE and self.model.tuned:
+            # The costliest step on large data, where a few digits of a leverage are plenty.
+            root, design = root.astype(np.float32), design.astype(np.float32)
+        return np.array([np.einsum("ij,ij->j", x, x) for x in (root @ design, free)])
+
     def _hidden_noise(self, gamma: Array, design: Array, rows: Array, starts: Array) -> Array:
-        """`gamma' H gamma` in each cluster, for the terms' and the groups' parts of the hat H."""
-        hidden = np.zeros((2, len(gamma), len(starts)))
+        """`gamma' H gamma` in each cluster, for the two leverages and the groups' hat matrix H."""
+        hidden = np.zeros((3, len(gamma), len(starts)))
         for at, weights in enumerate(gamma):
-            sums = np.add.reduceat(design * weights, starts, axis=1)
-            hidden[0, at] = np.einsum("ij,ij->j", self.ridge.inverse @ sums, sums)
+            hidden[:2, at] = self._leverages(np.add.reduceat(design * weights, starts, axis=1))
             if self.groups:
-                hidden[1, at] = self.groups.hidden_noise(weights, rows, starts)
+                hidden[2, at] = self.groups.hidden_noise(weights, rows, starts)
         return hidden

@@ -1,7 +1,7 @@
 """The outcome models that are tuned to the data: `adjust="auto"` and `adjust="kernel"`.
 
-Both hold blocks of terms that are shrunk together: lines, slopes that change with the treatment,
-squares and products. "kernel" adds hinges, steps and the random features of a Gaussian kernel.
+Both hold blocks of terms that are shrunk together: lines and squares, each also changing with the
+treatment, and products. "kernel" adds hinges, steps and the random features of a Gaussian kernel.
 "auto" adds the few terms that a search finds instead. The terms and their penalties are chosen
 on a subsample, and `Fit` then uses every row.
 """
@@ -16,11 +16,11 @@ from .exposure import exposure_of
 from .intercepts import Intercepts
 from .model import Model, kernel_features
 from .sample import Sample
-from .search import Search, candidate_shapes
+from .search import Search, candidate_shapes, missed_share
 from .terms import Shapes, Term, evaluate, term
 from .variables import MOST_LEVELS, Variables
 
-CURVE, LINES, SLOPES, SQUARES, PAIRS, FOUND, BENDS, WAVES = range(1, 9)
+CURVE, LINES, SLOPES, SQUARES, BOWS, PAIRS, FOUND, BENDS, WAVES = range(1, 10)
 
 # How many of the most promising variables get each kind of term.
 _SHAPED, _SQUARED, _PAIRED = 60, 30, 6
@@ -36,20 +36,28 @@ class _Design:
     def __init__(self, y: Array) -> None:
         self.y, self.values = y, np.empty((0, len(y)))
         self.block, self.penalty = np.empty(0, dtype=np.intp), np.empty(0)
+        self._added: list[Array] = []
+        self._gram = np.empty((0, 0))
 
     def add(self, block: int, values: Array, penalty: float) -> None:
-        if not len(values):
-            return
-        self.values = np.vstack([self.values, values])
+        self._added.append(values)
         self.block = np.append(self.block, np.full(len(values), block))
         self.penalty = np.append(self.penalty, np.full(len(values), penalty))
 
     def tune(self, rounds: int) -> ridge.Ridge:
-        values, y = self.values, self.y
-        problem = ridge.Problem(values @ values.T, values @ y, float(y @ y), len(y))
+        known, y = len(self._gram), self.y
+        self.values, self._added = np.vstack([self.values, *self._added]), []
+        old, new = self.values[:known], self.values[known:]
+        cross = new @ old.T
+        self._gram = np.block([[self._gram, cross.T], [cross, new @ new.T]])
+        problem = ridge.Problem(self._gram, self.values @ y, float(y @ y), len(y))
         fit = problem.tune(self.block, self.penalty, rounds)
         self.penalty = fit.penalty
         return fit
+
+    def absorb(self, intercepts: Intercepts) -> None:
+        self.values, self.y = intercepts.within(self.values), intercepts.within(self.y)
+        self._gram = np.empty((0, 0))
 
     def residual(self, fit: ridge.Ridge) -> Array:
         return self.y - fit.coefficients @ self.values
@@ -70,7 +78,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     fit, intercepts = design.tune(3), Intercepts()
     if variables.groups is not None:
         intercepts = Intercepts.estimate(variables.groups[rows], design.residual(fit))
-        design.values, design.y = intercepts.within(design.values), intercepts.within(design.y)
+        design.absorb(intercepts)
         fit = design.tune(2)
 
     ranked = _rank(z, psi[modifiers], fit, design.residual(fit))[:_SHAPED]
@@ -80,9 +88,11 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     lines = first + np.flatnonzero(np.diff(shapes.variable[first:], prepend=-1))
     numbers = lines[np.diff(lines, append=len(values)) > 1]
     varied = lines[: np.clip(_MOST_SLOPES // len(modifiers), 1, _SQUARED)]
+    bowed = numbers[: min(_PAIRED, len(varied))]
     blocks: dict[int, list[Term]] = {
         SLOPES: [term(row, line) for row in modifiers for line in varied],
         SQUARES: [term(0, line, line) for line in numbers[:_SQUARED]],
+        BOWS: [term(row, line, line) for row in modifiers for line in bowed],
         PAIRS: [term(0, a, b) for a, b in combinations(lines[:_PAIRED], 2)],
     }
     found: list[Term] = []
@@ -108,7 +118,8 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     penalty = design.tune(6).penalty * np.where(design.block == CURVE, _UNDERSMOOTH, 1)
     return Model(
         exposure, np.array(terms), penalty, variables, shapes, waves, variables.groups,
-        intercepts.penalty, tuned=True, found=len(found),
+        intercepts.penalty, tuned=True, found=len(found), missed=missed_share(found, len(rows)),
+        straight=np.count_nonzero(design.block <= LINES),
     )  # fmt: skip
 
 
@@ -116,7 +127,7 @@ def _rank(z: Array, modifiers: Array, fit: ridge.Ridge, residual: Array) -> Arra
     """Order the variables by the signs that they matter: a slope, a bend or a varying effect."""
     bent = np.minimum(np.abs(z), 3)
     bent -= bent.mean(axis=1, keepdims=True)
-    score = (fit.coefficients**2 / fit.inverse.diagonal())[len(fit.penalty) - len(z) :]
+    score = (fit.coefficients**2 / fit.diagonal)[len(fit.penalty) - len(z) :]
     score += (bent @ residual) ** 2 / (np.einsum("ij,ij->i", bent, bent) + 1e-6)
     score += (((modifiers * residual) @ z.T) ** 2).max(axis=0) / len(residual)
     return np.argsort(-score.astype(np.float32), kind="stable")

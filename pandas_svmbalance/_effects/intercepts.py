@@ -50,20 +50,20 @@ class Intercepts:
 class Absorbed:
     """The groups' intercepts in a weighted fit, eliminated from its normal equations."""
 
-    def __init__(self, codes: Array, penalty: float, sample: Sample, y: Array, size: int) -> None:
+    def __init__(self, codes: Array, penalty: float, sample: Sample, y: Array) -> None:
         self.codes, self.share = codes, np.bincount(codes, sample.target)
         weight = np.bincount(codes, sample.weights)
         self.mass = weight + penalty
         self.freedom = (weight / self.mass).sum()
-        # Each group's shrunken mean of the outcome and of the terms.
-        self.y = np.bincount(codes, sample.weights * y) / self.mass
-        self.terms = np.zeros((size, len(weight)))
+        self.y = np.bincount(codes, sample.weights * y) / self.mass  # shrunken means
 
-    def add(self, rows: Array, design: Array, weights: Array) -> None:
+    def means(self, rows: Array, design: Array, weights: Array) -> Array:
+        """These rows' part in each group's shrunken mean of the terms."""
         codes = self.codes[rows]
-        self.terms += group_sums(design, codes, weights / self.mass[codes], len(self.mass))
+        return group_sums(design, codes, weights / self.mass[codes], len(self.mass))
 
-    def eliminate(self, problem: Problem) -> Problem:
+    def eliminate(self, problem: Problem, means: Array) -> Problem:
+        self.terms = means
         sums = self.terms * self.mass
         return Problem(
             problem.gram - sums @ self.terms.T,

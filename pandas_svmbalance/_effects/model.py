@@ -31,6 +31,8 @@ class Model:
     # Whether the penalties came from the data, and so say how large the terms may be.
     tuned: bool = False
     found: int = 0  # terms that a search picked for fitting the outcome well
+    missed: float = 0.0  # the share of the noise that may be terms too weak to be found
+    straight: int = 0  # the first terms: the treatment's functions and the covariates' lines
     # Predictions made elsewhere: a multiplier of each treatment function, for each row.
     offset: Array | None = None
 

@@ -5,6 +5,7 @@ a few dozen rows.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,28 +16,34 @@ from .._study import Array
 FREE = 0  # the block that is not penalised
 
 
-def inverse(gram: Array, penalty: Array) -> Array:
-    """Invert the penalised Gram matrix, nudging a singular one."""
-    matrix = gram + np.diag(penalty)
+def inverse_root(gram: Array, penalty: Array) -> Array:
+    """`root.T @ root` inverts the penalised Gram matrix, which is nudged if it is singular."""
+    diagonal, matrix = gram.diagonal() + penalty, gram.copy()
     for nudge in (1e-13, 1e-9, 1e-6, 1e-3):
-        factor, failed = lapack.dpotrf(matrix + np.diag(nudge * matrix.diagonal()), lower=True)
+        np.fill_diagonal(matrix, diagonal * (1 + nudge))
+        factor, failed = lapack.dpotrf(matrix.T, lower=True)
         if not failed:
-            root = lapack.dtrtri(factor, lower=True)[0]
-            return root.T @ root
-    return np.linalg.pinv(matrix, hermitian=True)
+            return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors / np.sqrt(np.where(values > 1e-12 * values[-1], values, np.inf))).T
 
 
 @dataclass(frozen=True)
 class Ridge:
     penalty: Array  # of each term
-    inverse: Array
+    root: Array  # see `inverse_root`
+    diagonal: Array  # of the inverse
     coefficients: Array
     variance: float  # of the noise
+
+    @cached_property
+    def inverse(self) -> Array:
+        return self.root.T @ self.root
 
     @property
     def freedom(self) -> Array:
         """The degrees of freedom that each term uses."""
-        return 1 - self.penalty * self.inverse.diagonal()
+        return 1 - self.penalty * self.diagonal
 
 
 class Problem(NamedTuple):
@@ -45,16 +52,20 @@ class Problem(NamedTuple):
     total: float  # the outcome's sum of squares
     rows: float
 
+    def first(self, count: int) -> "Problem":
+        """The problem with only its first terms."""
+        return self._replace(gram=self.gram[:count, :count], moment=self.moment[:count])
+
     def solve(self, penalty: Array, *, refine: int = 0) -> Ridge:
         """Each step of `refine` takes out most of a tiny penalty's pull, and of rounding error."""
-        inverted = inverse(self.gram, penalty)
-        coefficients = inverted @ self.moment
+        root = inverse_root(self.gram, penalty)
+        coefficients, diagonal = root @ self.moment @ root, np.einsum("ij,ij->j", root, root)
         for _ in range(refine):
-            coefficients += inverted @ (self.moment - self.gram @ coefficients)
+            coefficients += root @ (self.moment - self.gram @ coefficients) @ root
         left = self.total - coefficients @ (2 * self.moment - self.gram @ coefficients)
-        spare = self.rows - len(penalty) + penalty @ inverted.diagonal()
+        spare = self.rows - len(penalty) + penalty @ diagonal
         variance = max(left, 1e-12 * self.total, 1e-100) / max(spare, 1.0)
-        return Ridge(penalty, inverted, coefficients, variance)
+        return Ridge(penalty, root, diagonal, coefficients, variance)
 
     def tune(self, block: Array, penalty: Array, rounds: int) -> Ridge:
         """Improve the penalty of each block by MacKay's fixed-point steps."""

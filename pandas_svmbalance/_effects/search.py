@@ -15,8 +15,9 @@ _PARENTS, _SEARCHED = 40, 16  # terms of the model, and lines, that a shape may 
 _PENALTY = 1.0  # on each term that is found: as much as one row
 
 # The squared t statistic that a term needs. Products have more rivals, and so more luck.
-_ENTER, _STAY = 11.0, 7.7
-_PRODUCT, _WITH_TREATMENT = 1.2, 1.5
+# Lines have fewer, and where rows are few they are a safer guess than a step that fits as well.
+_ENTER, _STAY = 12.0, 7.7
+_PRODUCT, _WITH_TREATMENT, _STRAIGHT = 1.2, 1.5, 0.65
 # The share of that which gets a term onto the short list. It is low because screening
 # underrates a product that resembles a term in the model.
 _SCREEN = 0.1
@@ -51,6 +52,11 @@ def candidate_shapes(z: Array, chosen: Array) -> tuple[Array, Array, Array]:
     return variable, low, high
 
 
+def missed_share(found: list[Term], rows: int) -> float:
+    """The share of the noise that may be signal: as many terms again, each just under the bar."""
+    return min(_ENTER * len(found) / rows, 1.0)
+
+
 class Search:
     """Adds terms to a ridge fit while they are clearly needed.
 
@@ -71,6 +77,7 @@ class Search:
         self.exposure = exposure.astype(np.float32)
         self.shapes = values[lines[0] :]
         self.squares = self.shapes * self.shapes
+        self.straight = np.isin(np.arange(len(values)), [0, *lines])
         self.norms: dict[Term, Array] = {}
 
     def run(self, design: Array, penalty: Array, y: Array) -> list[Term]:
@@ -96,6 +103,7 @@ class Search:
 
             trial = self.within(evaluate(short, self.values, self.exposure))
             bar = _bars(np.array(short)) * np.maximum(_noise_ratio(trial, residual) / 2, 1)
+            bar *= _STRAIGHT ** self.straight[np.array(short)[:, 1:]].all(axis=1)
             trial = trial.astype(float)
             cross, own = trial @ design.T, trial @ trial.T
             left = own - cross @ fit.inverse @ cross.T + _PENALTY * np.eye(len(short))
@@ -113,7 +121,7 @@ class Search:
         self, found: list[Term], fit: Ridge, overlap: Array, residual: Array
     ) -> list[Term]:
         """The most promising products, with at most one for each parent and variable."""
-        strength = (fit.coefficients**2 / fit.inverse.diagonal())[len(overlap) - len(found) :]
+        strength = (fit.coefficients**2 / fit.diagonal)[len(overlap) - len(found) :]
         ranked = [found[at] for at in np.argsort(-strength)]
         parents = _parents(ranked, self.modifiers, self.lines[:_SEARCHED].tolist())
         values = evaluate(parents, self.values, self.exposure)
@@ -122,13 +130,14 @@ class Search:
             self.norms.update(zip([parents[at] for at in new], sums, strict=True))
         norm = np.array([self.norms[parent] for parent in parents])
         # A shape on its own may be nearly in the model already, like a step one knot away.
-        norm[0] -= np.einsum("ij,ij->j", fit.inverse @ overlap, overlap)
+        norm[0] -= np.square(fit.root @ overlap).sum(axis=0)
         values *= self.within(residual).astype(np.float32)
         score = (values @ self.shapes.T) ** 2 / np.maximum(norm, 1e-3 * len(residual))
         bars = _bars(np.array([term(*parent, 1) for parent in parents]))
         score = score / (fit.variance * bars[:, None])
 
         starts = self.lines - self.lines[0]
+        score[:, starts] /= _STRAIGHT
         best = np.maximum.reduceat(score, starts, axis=1)
         best = best.repeat(np.diff(starts, append=len(self.shapes)), axis=1)
         i, j = np.nonzero((score == best) & (score > _SCREEN))

@@ -22,11 +22,11 @@ def heterogeneity(estimate: Array, covariance: Array, df: Array) -> float:
     return float(special.fdtrc(count - 1, 1 / (3 * doubt), statistic))
 
 
-def shared_covariance(variance: Array, scores: list[Array], clusters: list[Array]) -> Array:
+def shared_covariance(variance: Array, scores: list[Array]) -> Array:
     """The covariance of estimates from subgroups that share clusters."""
-    table = np.zeros((len(scores), max(int(ids.max()) for ids in clusters) + 1))
-    for row, values, ids in zip(table, scores, clusters, strict=True):
-        row[ids] = values
+    table = np.zeros((len(scores), max(map(len, scores))))
+    for row, values in zip(table, scores, strict=True):
+        row[: len(values)] = values
     covariance = table @ table.T
     np.fill_diagonal(covariance, variance)
     return covariance
