@@ -1,6 +1,7 @@
 """Balance statistics of a study, defined as in R's cobalt with `binary = "std"`."""
 
 from dataclasses import dataclass, replace
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -160,6 +161,7 @@ class _Sample:
 
     def __init__(self, study: Study, rows: Array | None, with_ks: bool) -> None:
         self.rows = rows
+        self._buffers: dict[int, list[Array]] = {}
         if rows is not None:
             study = replace(study, covariates=(), exact=()).take(rows)
         self.count, self.with_ks = len(study), with_ks
@@ -178,7 +180,12 @@ class _Sample:
         self.scores = _scores(self.exposures, self.weights)
 
     def number(self, values: Array, binary: bool, has_gaps: bool) -> tuple[Array, ...]:
-        parts, weights = [values.take(rows) for rows in self.members], list(self.arm_weights)
+        # Fresh memory for each column would cost more than the copy does.
+        if (parts := self._buffers.get(get_ident())) is None:
+            parts = self._buffers[get_ident()] = [np.empty(len(rows)) for rows in self.members]
+        pairs = zip(self.members, parts, strict=True)
+        parts = [values.take(rows, out=part, mode="clip") for rows, part in pairs]
+        weights = list(self.arm_weights)
         seen = [~np.isnan(part) for part in parts] if has_gaps else []
         for arm, (mask, weight) in enumerate(zip(seen, self.arm_weights, strict=False)):
             parts[arm], weights[arm] = parts[arm][mask], None if weight is None else weight[mask]

@@ -1,7 +1,4 @@
-"""The covariates' features, made a chunk of rows at a time.
-
-Rows are put in the order of their hashes, so nothing later depends on how the table was sorted.
-"""
+"""The covariates' features, made a chunk of rows at a time."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,8 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from ._balance import Balance
-from ._fingerprint import Coded, arm_ranks, mix
+from ._fingerprint import Coded
 from ._guards import WIDE
+from ._order import Order
 from ._study import Array, Study
 from ._threads import chunks, spread
 
@@ -32,22 +30,6 @@ class Wide:
     scale: Array
 
 
-def canonical_order(study: Study, hashes: Array) -> Array:
-    """Rows by hash; arm by arm, where each arm is solved apart."""
-    design = study.design
-    keys = mix(hashes + np.uint64(design.random_state % 2**64))
-    if not design.is_dose and design.estimand != "overlap":
-        arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
-        keys = keys >> np.uint64(6) | arms.take(study.treatment)
-    # Sorting values is several times faster than argsort, so positions ride in the low bits.
-    low = np.uint64((1 << len(keys).bit_length()) - 1)
-    packed = np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64))
-    order, tied = (packed & low).view(np.intp), (packed[1:] ^ packed[:-1]) <= low
-    unsure = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-    order[unsure] = order[unsure][np.argsort(keys[order[unsure]])]
-    return order
-
-
 class Basis:
     """Features in five runs: a constant, numbers, indicators, ramps and waves.
 
@@ -58,15 +40,16 @@ class Basis:
 
     def __init__(self, study: Study, coded: Coded, before: Balance, excused: tuple[int, ...]):
         design = study.design
-        self.order = order = canonical_order(study, coded.hashes)
-        self.treatment = coded.words[0].take(order) if design.is_dose else study.treatment[order]
-        self.weights = np.ones(len(order), dtype=np.float32)
+        order = Order(study, coded.hashes)
+        self.order = order.rows
+        self.treatment = order.of(coded.words[0] if design.is_dose else study.treatment)
+        self.weights = np.ones(len(self), dtype=np.float32)
         if study.weights is not None:
             # Rounding twice makes any rescaling of the weights give the same bits.
-            relative = (study.weights.take(order) / study.weights.max()).astype(np.float32)
+            relative = (order.of(study.weights) / study.weights.max()).astype(np.float32)
             self.weights = np.maximum(relative / np.float32(relative.mean(dtype=float)), 1e-20)
-        self.target = slice(0, len(order)) if design.target is None else self.arm(design.target)
-        self._add_linear(study, coded, before, excused)
+        self.target = slice(0, len(self)) if design.target is None else self.arm(design.target)
+        self._add_linear(study, coded, order, before, excused)
         self.ramp_rows = np.empty(0, dtype=np.intp)
         self.knots = np.empty((2, 0, 1), dtype=np.float32)
         self.waves = np.empty((0, self.linear), dtype=np.float32)
@@ -83,9 +66,9 @@ class Basis:
         return slice(start, start + int(np.count_nonzero(member)))
 
     def _add_linear(
-        self, study: Study, coded: Coded, before: Balance, excused: tuple[int, ...]
+        self, study: Study, coded: Coded, order: Order, before: Balance, excused: tuple[int, ...]
     ) -> None:
-        design, order = study.design, self.order
+        design = study.design
         mean, deviation = before.target_mean(design), before.scale(design)
         numbers, levels = [], []
         wide: dict[int, list[int]] = {}
@@ -105,14 +88,14 @@ class Basis:
         owners = [1 + before.terms[at].covariate for at in numbers]
         rulers = np.array([coded.rulers[owner] for owner in owners]).reshape(-1, 2)
         centres = ((mean[numbers] - rulers[:, 0]) / rulers[:, 1]).astype(np.float32)
-        self.numbers = np.empty((len(numbers), len(order)), dtype=np.float32)
+        self.numbers = np.empty((len(numbers), len(self)), dtype=np.float32)
         self.gaps: dict[int, Array] = {}
         # No other rows could offset a value this far out, and its square would overflow.
-        limits = (100 * len(order) * deviation[numbers] / rulers[:, 1]).clip(max=1e30)
+        limits = (100 * len(self) * deviation[numbers] / rulers[:, 1]).clip(max=1e30)
         self.barred: list[Array] = []
 
         def gather(row: int) -> None:
-            values = coded.words[owners[row]].take(order, out=self.numbers[row], mode="clip")
+            values = order.of(coded.words[owners[row]], out=self.numbers[row])
             if np.isnan(lowest := values.min()):
                 self.gaps[row] = np.isnan(values)
                 values[self.gaps[row]] = centres[row]
@@ -124,10 +107,10 @@ class Basis:
         spread(gather, range(len(numbers)), self.numbers.size)
 
         def codes_of(covariate: int) -> Array:
-            return study.covariates[covariate].codes.take(order)
+            return order.of(study.covariates[covariate].codes)
 
         sources = sorted({before.terms[at].covariate for at in levels})
-        self.codes = np.empty((len(sources), len(order)), dtype=np.int8)
+        self.codes = np.empty((len(sources), len(self)), dtype=np.int8)
         for row, covariate in enumerate(sources):
             self.codes[row] = codes_of(covariate)
         self.code_rows = np.searchsorted(sources, [before.terms[at].covariate for at in levels])

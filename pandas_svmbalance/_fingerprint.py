@@ -20,7 +20,6 @@ _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number, outside the range of the others
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
-_PROBE = 2_048
 _CHUNK = 32_768
 
 
@@ -106,9 +105,10 @@ def _by_name(column: Column) -> Column:
 def _order_statistics(values: Array, first: int, last: int) -> Array:
     """The values of two nearby ranks. A sample tells which few of many values to look among."""
     ranks = np.array([first, last])
-    if len(values) > 8 * _PROBE:
-        probe = np.sort(values[:: len(values) // _PROBE])
-        low, high = probe[ranks * len(probe) // len(values) + [-_PROBE // 32, _PROBE // 32]]
+    if len(values) > _CHUNK:
+        probe = np.sort(values[:: int(len(values) ** (1 / 3))])
+        doubt = 2 * int(len(probe) ** 0.5)  # four standard errors of a rank
+        low, high = probe[ranks * len(probe) // len(values) + [-doubt, doubt]]
         under = values < low
         near, skipped = values[np.flatnonzero((values <= high) ^ under)], np.count_nonzero(under)
         if skipped <= first and last < skipped + len(near):
@@ -126,7 +126,7 @@ def _ruler(values: Array) -> Ruler:
         unit = float(abs(low)) or 1.0
         return float(low - _OFF_GRID * unit), unit
     half = len(values) // 2
-    below, median = _order_statistics(values, half - len(values) // 256 - 1, half)
+    below, median = _order_statistics(values, half - len(values) // 512 - 1, half)
     step = median - below
     if step == 0:
         step = np.abs(values[values != median] - median).min()

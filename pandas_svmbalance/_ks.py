@@ -1,5 +1,6 @@
 """The exact Kolmogorov-Smirnov distance between arms, without sorting every row."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -8,8 +9,7 @@ from ._study import Array
 from ._threads import chunks
 
 _SORT_BELOW = 20_000  # rows
-_ROWS_PER_BIN = 16
-_MOST_BINS = 8_192
+_MOST_BINS = 32_000
 _CHUNK = 40_000  # rows that stay in the cache
 
 
@@ -72,7 +72,7 @@ def cumulative(arms: list[Array], weights: list[Array | None], points: Array) ->
 def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Array:
     """Cumulative weights at bin edges, and at every value in bins that could hold a wider gap."""
     rows = sum(map(len, arms))
-    count = min(rows // _ROWS_PER_BIN, _MOST_BINS)
+    count = min(10 * math.isqrt(rows), _MOST_BINS)
     sample = np.sort(np.concatenate([arm[:: len(arm) // 256 + 1] for arm in arms]))
     low, high = sample[len(sample) // 100], sample[-1 - len(sample) // 100]
     stretch = (count - 1) / (high - low) if high > low else 0.0
@@ -86,7 +86,7 @@ def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Ar
     bins = [np.empty(len(arm), dtype=np.int16) for arm in arms]
     inside = np.zeros((len(arms), count))
     for arm, weight, own, counts in zip(arms, weights, bins, inside, strict=True):
-        for part in chunks(len(arm), _CHUNK):
+        for part in chunks(len(arm), max(_CHUNK, 4 * count)):
             own[part] = bin_of(arm[part])
             counts += np.bincount(own[part], None if weight is None else weight[part], count)
     edges = inside.cumsum(axis=1)

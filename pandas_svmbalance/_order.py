@@ -1,0 +1,43 @@
+"""Put rows in the order of their hashes, so that nothing depends on how the table was sorted."""
+
+import numpy as np
+
+from ._fingerprint import arm_ranks, mix
+from ._study import Array, Study
+
+_BLOCK_BITS = 20  # 2**20 values of a column stay in the cache
+
+
+class Order:
+    """Rows by hash; arm by arm, where each arm is solved apart."""
+
+    def __init__(self, study: Study, hashes: Array) -> None:
+        design = study.design
+        keys = mix(hashes + np.uint64(design.random_state % 2**64))
+        if not design.is_dose and design.estimand != "overlap":
+            arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
+            keys = keys >> np.uint64(6) | arms.take(study.treatment)
+        self.rows = rows = _argsort(keys)
+        self._stages = [rows]
+        if len(rows) > 2 << _BLOCK_BITS:
+            # Every read would miss the cache. So shuffle within blocks, then interleave the blocks.
+            by_block = np.argsort((rows >> _BLOCK_BITS).astype(np.uint16), kind="stable")
+            places = np.empty_like(rows)
+            places[by_block] = np.arange(len(rows))
+            self._stages = [rows.take(by_block), places]
+
+    def of(self, values: Array, out: Array | None = None) -> Array:
+        """A column in this order."""
+        for stage in self._stages[:-1]:
+            values = values.take(stage)
+        return values.take(self._stages[-1], out=out, mode="clip")
+
+
+def _argsort(keys: Array) -> Array:
+    # Sorting values is several times faster than argsort, so positions ride in the low bits.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64))
+    order, tied = (packed & low).view(np.intp), (packed[1:] ^ packed[:-1]) <= low
+    unsure = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    order[unsure] = order[unsure][np.argsort(keys[order[unsure]])]
+    return order
