@@ -19,11 +19,14 @@ _SAMPLE = 25_000
 def dose_part(setup: Setup, demands: Demands) -> Part:
     """Under "overlap" the features are centred and scaled on the rows kept, and so are refitted."""
     builder = _Builder(setup, demands)
-    if demands.kept is None or setup.design.estimand == "ate":
+    if demands.kept is None:
         return builder.build(slice(None), setup.weights, setup.basis.shift, 1.0)
     rows = np.flatnonzero(demands.kept)
     rows = rows[:: len(rows) // _SAMPLE + 1]
-    return builder.build(rows, setup.weights[rows], *builder.moments(rows, setup.weights[rows]))
+    shift, spread = builder.moments(rows, setup.weights[rows])
+    if setup.design.estimand == "ate":
+        shift = setup.basis.shift  # a centred dose is enough to make the products covariances
+    return builder.build(rows, setup.weights[rows], shift, spread)
 
 
 class _Builder:
@@ -82,14 +85,15 @@ class _Builder:
 
         if demands.penalised:
             gain, used = basis.scale * basis.weight, np.flatnonzero(basis.weight)
-            gain[linear] /= np.maximum(spread, _SMALLEST_SPREAD)
+            gain[linear] /= 1.0 if representative else np.maximum(spread, _SMALLEST_SPREAD)
             # The fainter a function of the dose, the fewer features it is worth.
             ends = [basis.width] * self.plain + [basis.width - len(basis.waves), basis.linear]
             for factor, weight in enumerate(weights):
                 some = used[used < ends[factor]]
                 layout.dense(factor, some, gain[some] * weight)
                 if representative:
-                    layout.dense(factor, constant, LINEAR_WEIGHT * weight)
+                    scale = LINEAR_WEIGHT * weight
+                    layout.dense(factor, constant, scale, scale * self._overall(factors[factor])[0])
             if representative:
                 layout.dense(len(weights), used, gain[used])
             for wide in basis.wide:
@@ -99,7 +103,7 @@ class _Builder:
                 if representative:
                     layout.levels(len(weights), wide.codes, gain, wide.share * gain, None)
         if demands.radius is not None:
-            self._constrain(layout, spread, len(weights) if representative else None)
+            self._constrain(layout, factors, spread, len(weights) if representative else None)
 
         if not representative:
             # Rows of one dose have no covariance with anything, so the doses must stay spread.
@@ -130,7 +134,15 @@ class _Builder:
         problem = Problem(features, goal, setup.weights, leverage, seed, refit=again)
         return Part(problem, everyone, terms)
 
-    def _constrain(self, layout: Layout, spread: Array | float, constant: int | None) -> None:
+    def _overall(self, factor: Array) -> tuple[float, float]:
+        """A function's mean and standard deviation in all rows."""
+        weights = self.setup.weights.astype(float)
+        mean = np.average(factor, weights=weights)
+        return mean, np.sqrt(np.average((factor - mean) ** 2, weights=weights))
+
+    def _constrain(
+        self, layout: Layout, factors: Array, spread: Array | float, constant: int | None
+    ) -> None:
         basis, demands = self.basis, self.demands
         linear, seen = np.arange(1, basis.linear), self.setup.seen(demands.kept)
         # The spread is that of a column whose gaps are filled with its mean.
@@ -141,7 +153,8 @@ class _Builder:
             for wide in basis.wide:
                 layout.levels(factor, wide.codes, wide.scale, *demands.box(wide.terms))
             if constant is not None:
-                layout.dense(factor, np.array([0]), 1.0, 0.0, drift.min() / 2)
+                mean, deviation = self._overall(factors[factor])
+                layout.dense(factor, np.array([0]), 1.0, mean, deviation * drift.min() / 2)
         if constant is not None:
             layout.dense(constant, linear, basis.scale[linear], 0.0, drift[basis.terms] * seen)
             for wide in basis.wide:

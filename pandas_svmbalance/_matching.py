@@ -217,6 +217,8 @@ class Matcher:
         numbers = {term: row for row, term in enumerate(basis.terms[: len(basis.numbers)].tolist())}
         # The first miss came from a problem without these constraints, so it is no fault of theirs.
         constrained = attempt > 0
+        if setup.design.is_dose and setup.design.estimand == "ate" and demands.kept is None:
+            constrained = False  # nor is one from before the dose was scaled on the rows kept
         for term, statistic, value, limit in last.breaches:
             if statistic == "KS" and term in numbers and basis.is_smooth[numbers[term]]:
                 for point in self._widest_gaps(numbers[term], last.keep, limit):
@@ -228,7 +230,7 @@ class Matcher:
                 radius[term] *= limit / value * (0.995 - 0.03 * attempt)
         if setup.design.is_dose and constrained:
             # The kept rows' spread shifts a little from one attempt to the next.
-            radius *= 0.98
+            radius *= 0.99
         return replace(demands, radius=radius, cuts=cuts, kept=last.keep)
 
     def _widest_gaps(self, row: int, keep: Array, limit: float) -> list[float]:
