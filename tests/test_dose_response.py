@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
 from test_effect import X, match, simulate
 
-from pandas_svmbalance import ColumnError, DataError, OverlapError
+from pandas_svmbalance import ColumnError, DataError, DataWarning, OverlapError
 
 
 def doses(rows=2500, seed=0, response=np.sin):
@@ -92,6 +92,15 @@ def test_a_reference_frame_is_balanced_on_the_covariates_that_it_has(matched):
     stray = others.assign(c=np.where(others.index < 2, 1.0, np.nan))
     again = matched.svmbal.dose_response("y", doses=[-1, 0, 1], reference=stray)
     pd.testing.assert_frame_equal(again, curve)
+
+
+def test_a_reference_frame_with_exposed_rows_is_flagged(matched):
+    others = unexposed(1000)
+    with pytest.warns(DataWarning, match="'t' runs from 0 to 1, so some of its rows"):
+        mixed = matched.svmbal.dose_response("y", reference=others.assign(t=others.event))
+    for dose in (0, -np.inf, np.nan):
+        curve = matched.svmbal.dose_response("y", reference=others.assign(t=dose))
+        pd.testing.assert_frame_equal(curve, mixed)
 
 
 def test_a_small_reference_frame_widens_the_interval(matched):

@@ -9,9 +9,11 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 from scipy.special import expit, logit
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from threadpoolctl import threadpool_limits
 
 from pandas_svmbalance import BalanceWarning, DataError, DataWarning
 from pandas_svmbalance._effects import chunks, flexible
@@ -175,7 +177,9 @@ def test_ratios_are_marginal_with_intervals_on_the_log_scale(matched, measure, l
     assert found.ci_low * found.ci_high == pytest.approx(found.estimate**2)
 
 
-@pytest.mark.parametrize("adjust", ["auto", "kernel", ExtraTreesRegressor(15, min_samples_leaf=3)])
+@pytest.mark.parametrize(
+    "adjust", ["auto", "kernel", make_pipeline(PolynomialFeatures(3), LinearRegression())]
+)
 def test_flexible_adjustments_remove_what_linear_balance_leaves(adjust):
     frame = simulate(3000, noise=0.3)
     rows, truth = match(frame, mode="linear"), frame.gain[frame.t == 1].mean()
@@ -219,6 +223,22 @@ def test_intervals_cover_the_populations_effect():
     found = pd.concat(match(simulate(300, seed)).svmbal.effect("y") for seed in range(120))
     assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.9
     assert 0.85 < found.std_error.mean() / np.sqrt(((found.estimate - truth) ** 2).mean()) < 1.25
+
+
+def test_intervals_widen_where_the_terms_found_were_confounders():
+    rng, frame = np.random.default_rng(2), simulate(1500)
+    hidden = np.sin(3 * frame.a) * frame.b
+    frame["y"] = 3 * hidden + 0.5 * rng.standard_normal(1500)
+
+    def error(strength):
+        rows = frame.assign(t=1 * (rng.logistic(size=1500) < strength * hidden))
+        found = fit_sample(unmatched(rows, "y", X), "auto")
+        allowed = compare(found, "difference", 0).errors.variance
+        found.model = replace(found.model, missed=0.0)
+        return np.sqrt(allowed / compare(found, "difference", 0).errors.variance).item()
+
+    assert error(0.0) < 1.1
+    assert error(1.0) > 1.5
 
 
 def test_the_default_is_stable_on_two_dozen_controls(shared):
@@ -304,6 +324,14 @@ def test_chunks_do_not_change_the_result(monkeypatch, cluster):
     monkeypatch.setattr(chunks, "CELLS", 1)
     chunked = compare(fit_sample(sample, "auto"), "ratio", 0).columns(0.95)
     pd.testing.assert_frame_equal(pd.DataFrame(whole), pd.DataFrame(chunked), rtol=1e-8)
+
+
+def test_threads_do_not_change_the_result():
+    rows, found = match(simulate(60_000), mode="linear"), []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            found.append(rows.svmbal.effect("y"))
+    pd.testing.assert_frame_equal(*found, check_exact=True)
 
 
 def test_a_subsample_of_equal_rows_is_fair_and_ignores_sorting(monkeypatch):

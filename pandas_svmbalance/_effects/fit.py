@@ -19,7 +19,7 @@ from .model import Model
 from .sample import Sample
 
 _SINGLE = 100_000  # cells from which leverages are found in single precision
-_SEARCH_COST = 3  # further degrees of freedom that a term costs for having been picked
+_SEARCH_COST = 2  # further degrees of freedom that a term costs for having been picked
 _ALIKE = 0.3  # how much the missed terms confound for their size, next to those that were found
 
 

@@ -119,7 +119,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     return Model(
         exposure, np.array(terms), penalty, variables, shapes, waves, variables.groups,
         intercepts.penalty, tuned=True, found=len(found), missed=missed_share(found, len(rows)),
-        straight=np.count_nonzero(design.block <= LINES),
+        straight=int((design.block <= LINES).sum()),
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._columns import read_category, read_column
-from .._errors import ColumnError, DataError, OverlapError, listing
+from .._errors import ColumnError, DataError, DataWarning, OverlapError, listing, warn
 from .._labels import look_up
 from .._reading import read_weights
 from .._recall import recall
@@ -28,6 +28,7 @@ class Unexposed:
         needed += [] if study.weights is None else [design.sample_weight]
         if absent := [label for label in needed if label not in frame.columns]:
             raise ColumnError(f"The reference frame needs the column {listing(map(repr, absent))}.")
+        _check_doses(study, frame)
         covariates, exact = _stack(study.covariates, frame), _stack(study.exact, frame)
         if not covariates:
             raise DataError(
@@ -73,6 +74,21 @@ class Unexposed:
         shared = errors.scores[0, np.argsort(rows)[: self.count]]
         rest = max(float(errors.variance[0] - shared @ shared), 0.0)
         return float(fit.means(psi)[0]), shared, rest, float(errors.df[0])
+
+
+def _check_doses(study: Study, frame: pd.DataFrame) -> None:
+    """Warn of a reference that holds exposed rows, as the whole table would."""
+    label = study.design.treatment
+    if label not in frame.columns or (column := read_column(look_up(frame, label))).is_category:
+        return
+    doses = column.values[np.isfinite(column.values)]
+    if len(doses) and doses.min() < doses.max() > study.treatment.min():
+        warn(
+            f"The reference frame's {label!r} runs from {doses.min():g} to {doses.max():g}, so "
+            "some of its rows seem to be exposed, and the curve is relative to a mix of doses. "
+            "Pass only the unexposed rows.",
+            DataWarning,
+        )
 
 
 def _stack(columns: tuple[Column, ...], frame: pd.DataFrame) -> dict[Hashable, Any]:
