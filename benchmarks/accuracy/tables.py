@@ -1,0 +1,108 @@
+"""Keep the results file, and the tables that the docs make of it."""
+
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[2]
+RESULTS = ROOT / "benchmarks" / "results" / "accuracy.csv"
+PAGE = ROOT / "docs" / "accuracy.md"
+
+MATERIAL = 1.1  # times the best peer's error
+COVERAGE, DOSE_COVERAGE, SE_RATIO = (0.93, 0.98), 0.92, 1.25
+
+COLUMNS = {
+    "design": ("Design", "{}"),
+    "rows": ("Rows", "{:,.0f}"),
+    "draws": ("Draws", "{:,.0f}"),
+    "refused": ("Refused", "{:.0f}"),
+    "ours": ("Ours", "{:.3f}"),
+    "propensity": ("Propensity", "{:.3f}"),
+    "cardinality": ("Cardinality", "{:.3f}"),
+    "entropy": ("Entropy", "{:.3f}"),
+    "regression": ("Regression", "{:.3f}"),
+    "ebal": ("`ebal`", "{:.3f}"),
+    "ratio": ("Ours / best", "{:.2f}"),
+    "bias": ("Bias", "{:.3f}"),
+    "coverage": ("Coverage", "{:.1%}"),
+    "se_ratio": ("SE / error", "{:.2f}"),
+}
+
+
+def save(rows, order):
+    """Put these rows among the saved ones, and rewrite the page."""
+    saved = pd.read_csv(RESULTS).to_dict("records") if RESULTS.exists() else []
+    known = {(row["design"], row["rows"]): row for row in [*saved, *rows]}
+    results = pd.DataFrame([known[key] for key in order if key in known])
+    results.to_csv(RESULTS, index=False)
+
+    # Beside peers, our error is the one on the draws that they ran on.
+    results["ours"] = results.rmse_beside_peers.fillna(results.rmse)
+    parts = {name: figures(part) for name, part in results.groupby("table")}
+    parts |= {"targets": targets(results), "losses": losses(results), "machine": machine(results)}
+    page = PAGE.read_text()
+    for name, text in parts.items():
+        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", text, page)
+    PAGE.write_text(page)
+
+
+def markdown(header, lines, words=1):
+    rule = ["---"] * words + ["---:"] * (len(header) - words)
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *lines])
+
+
+def figures(results):
+    shown = [name for name in COLUMNS if name in results and results[name].notna().any()]
+    lines = [
+        ["" if pd.isna(row[name]) else COLUMNS[name][1].format(row[name]) for name in shown]
+        for row in results.to_dict("records")
+    ]
+    return markdown([COLUMNS[name][0] for name in shown], lines)
+
+
+def losses(results):
+    honest = results.coverage.between(*COVERAGE) & (results.se_ratio <= SE_RATIO)
+    honest = honest.mask(results.table == "doses", results.coverage >= DOSE_COVERAGE)
+    lost = results[(results.ratio > 1) | (results.coverage.notna() & ~honest)]
+    return figures(lost[["design", "rows", "ratio", "coverage", "se_ratio"]])
+
+
+def targets(results):
+    def line(label, values, low=None, high=None, form="{:.2f}"):
+        values = values.dropna()
+        ends = dict.fromkeys(map(form.format, [values.min(), values.max()]))
+        bounds = [form.format(bound) for bound in (low, high) if bound is not None]
+        word = "at most " if low is None else "at least " if high is None else ""
+        met = values.between(low or 0, high or float("inf")).sum()
+        return [label, word + " to ".join(bounds), " to ".join(ends), f"{met} of {len(values)}"]
+
+    lines, acic = [], results.design.isin(["ACIC 1-5", "New surfaces"])
+    for name, part in results[acic].groupby("design"):
+        lines += [
+            line(f"{name}: error over propensity's", part.ours / part.propensity, high=0.25),
+            line(f"{name}: error over the best peer's", part.ratio, high=0.5),
+        ]
+    arms, doses = results[~acic & (results.table != "doses")], results[results.table == "doses"]
+    lines += [
+        line("IHDP and simulations: error over the best peer's", arms.ratio, high=MATERIAL),
+        line("Arms: coverage", arms.coverage, *COVERAGE, form="{:.1%}"),
+        line("Arms: standard error over true error", arms.se_ratio, high=SE_RATIO),
+        line("Slope: error over regression's", doses.ours / doses.regression, high=0.25),
+        line("Slope: error over `ebal`'s", doses.ours / doses.ebal, high=0.5),
+        line("Slope and curve: coverage", doses.coverage, DOSE_COVERAGE, form="{:.1%}"),
+    ]
+    return markdown(["Figure", "Target", "Measured", "Designs that meet it"], lines)
+
+
+def machine(results):
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    packages = ", ".join(f"{name} {version(name)}" for name in ["numpy", "pandas", "scipy", "ebal"])
+    return (
+        f"These results took {results.seconds.sum() / 60:.0f} minutes of processor time "
+        f"({named[1] if named else platform.machine()}), with Python {platform.python_version()},\n"
+        f"{packages}.\n"
+    )
