@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ._dependence import nonlinear_dependence, regression_p_values
+from ._duals import row_scores, size_bound
 from ._errors import BalanceWarning, ConvergenceWarning, listing, warn
 from ._fingerprint import fingerprint
-from ._matching import Matcher, Subset, read_penalty, row_scores, size_bound
+from ._matching import Matcher, Subset, read_penalty
 from ._progress import showing
 from ._reading import read_study
 from ._recall import Origin, forget, recall_original, remember

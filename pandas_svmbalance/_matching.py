@@ -11,7 +11,6 @@ from ._arms import arm_part
 from ._balance import Balance
 from ._dose import dose_part
 from ._errors import DataError
-from ._ks import cumulative
 from ._promise import Breach
 from ._reading import is_size, option
 from ._setup import Demands, Part, Setup
@@ -21,6 +20,7 @@ from ._solver.problem import Problem
 from ._solver.relaxation import Relaxation, relax
 from ._solver.rounding import round_rows
 from ._study import Array
+from ._tightening import tightened
 
 _MOST_ATTEMPTS = 8
 _FEWEST_DOSES = 4
@@ -167,7 +167,7 @@ class Matcher:
         demands = Demands(penalised=penalty is not None, radius=self.setup.promise.limits)
         for attempt in range(_MOST_ATTEMPTS):
             if last is not None:
-                demands = self._tightened(demands, last, attempt)
+                demands = tightened(self.setup, demands, last.keep, last.after, attempt)
             last = self._judge(self._solve_arms(demands, penalty), penalty)
             if last is None or not last.breaches:
                 return last
@@ -209,86 +209,3 @@ class Matcher:
         boxed = terms >= 0
         means[terms[boxed]] += (solution.mean - solution.part.problem.goal.centre)[boxed]
         return means
-
-    def _tightened(self, demands: Demands, last: Subset, attempt: int) -> Demands:
-        setup, basis = self.setup, self.setup.basis
-        assert demands.radius is not None
-        radius, cuts = demands.radius.copy(), dict(demands.cuts)
-        numbers = {term: row for row, term in enumerate(basis.terms[: len(basis.numbers)].tolist())}
-        # The first miss came from a problem without these constraints, so it is no fault of theirs.
-        constrained = attempt > 0
-        if setup.design.is_dose and setup.design.estimand == "ate" and demands.kept is None:
-            constrained = False  # nor is one from before the dose was scaled on the rows kept
-        for term, statistic, value, limit in last.breaches:
-            if statistic == "KS" and term in numbers and basis.is_smooth[numbers[term]]:
-                for point in self._widest_gaps(numbers[term], last.keep, limit):
-                    cuts[numbers[term], point] = limit * (0.99 - 0.02 * attempt)
-            elif statistic == "KS":
-                gap = np.ptp(last.after.mean[term]) / setup.before.scale(setup.design)[term]
-                radius[term] = min(radius[term], 0.99 * gap * limit / value)
-            elif constrained:
-                radius[term] *= limit / value * (0.995 - 0.03 * attempt)
-        if setup.design.is_dose and constrained:
-            # The kept rows' spread shifts a little from one attempt to the next.
-            radius *= 0.99
-        return replace(demands, radius=radius, cuts=cuts, kept=last.keep)
-
-    def _widest_gaps(self, row: int, keep: Array, limit: float) -> list[float]:
-        """Points spread over the stretch where the arms' distributions are too far apart."""
-        basis = self.setup.basis
-        keep = keep & ~basis.gaps.get(row, np.False_)
-        members = [keep & (basis.treatment == arm) for arm in range(len(self.setup.design.arms))]
-        members = [member for member in members if member.any()]
-        values = [basis.numbers[row][member] for member in members]
-        points = np.unique(np.concatenate(values))
-        curves = cumulative(values, [basis.weights[m].astype(float) for m in members], points)
-        gaps = np.ptp(curves / curves[:, -1:], axis=0)
-        wide = points[gaps >= min(0.8 * limit, gaps.max())]
-        return [float(points[gaps.argmax()]), *wide[:: len(wide) // 4 + 1].tolist()]
-
-
-def size_bound(setup: Setup, subset: Subset) -> int | None:
-    """The most rows that any subset within the tolerance could have, where that is known."""
-    design, basis, solution = setup.design, setup.basis, subset.solutions[0]
-    plain = len(design.arms) == 2 and not design.exact and design.sample_weight is None
-    if (
-        subset.penalty is not None
-        or design.mode == "kernel"
-        or not plain
-        or design.estimand == "ate"
-    ):
-        return None
-    if design.estimand == "overlap" and basis.gaps:
-        return None
-    # The dual bounds the relaxation at any point. Take it at the tolerance as asked, which the
-    # last attempt may have tightened, and with as many values seen as the tolerance allows.
-    problem, relaxation, terms = solution.part.problem, solution.relaxation, solution.part.terms
-    limits, seen = setup.promise.limits, np.ones(len(setup.before.terms))
-    gapped = basis.terms[list(basis.gaps)]
-    seen[basis.terms] = setup.seen(None)
-    seen[gapped] += limits[gapped] * setup.before.scale(design)[gapped + 1]
-    asked = (limits * seen)[terms] * (0.5 if design.estimand == "overlap" else 1.0)
-    widening = np.where(terms >= 0, asked - problem.goal.radius, 0.0) @ np.abs(relaxation.b)
-    bound = np.maximum(relaxation.margins + widening, 0).sum(dtype=float)
-    fixed = len(basis) - len(problem)
-    most = math.floor(bound * (1 + 1e-6) + 1e-4)
-    return fixed + (most - most % 2 if design.estimand == "overlap" else most)
-
-
-def row_scores(setup: Setup, subset: Subset) -> Array:
-    """Each row's SVM score, in the study's order. With two arms, higher is more like treated."""
-    basis, design = setup.basis, setup.design
-    scores = np.zeros(len(basis), dtype=np.float32)
-    for solution in subset.solutions:
-        problem, b = solution.part.problem, solution.relaxation.b
-        scores[solution.part.rows] = 1 - solution.relaxation.margins
-        if design.target is not None:
-            features: Any = problem.features
-            margins = replace(features, rows=basis.target).sweep(b, problem.goal.level(b), None)[0]
-            scores[basis.target] -= margins / len(subset.solutions)
-    if len(design.arms) == 2:
-        side = basis.treatment if design.target is None else 1 - design.target
-        scores *= 2 * side - 1
-    ordered = np.empty_like(scores)
-    ordered[basis.order] = scores
-    return ordered

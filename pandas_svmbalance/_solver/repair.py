@@ -6,6 +6,7 @@ from .._study import Array
 from .problem import Goal
 from .selection import Pool
 
+PATIENT = 40  # moves without progress before a search gives up
 _MOST_COLUMNS = 600
 # How strongly a swap is held to the rows nearest the margin, in the guess and in the exact test.
 # A row far from it uses up room that the constraints cannot spare.

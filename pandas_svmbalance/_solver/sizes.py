@@ -1,0 +1,91 @@
+"""Search for a size at which whole rows can meet the constraints."""
+
+import math
+
+import numpy as np
+
+from .._progress import tick
+from .repair import PATIENT, repair
+from .selection import Pool, Selector
+
+FEWEST = 2  # rows a side
+_NEAR_ENOUGH = 0.99  # of the bound, for a largest subset
+_QUICK = 6  # moves without progress before a first look at a size gives up
+_POOL = 160, 280  # kept and dropped rows that may swap
+_LARGE = 200  # rows a side, from which a linear program guides better than swaps
+_BUDGET = 500  # moves spent on growing a subset that is already balanced
+
+
+class SizeSearch:
+    """Each attempt starts from the rows that the last one ended with."""
+
+    def __init__(self, selector: Selector, random: np.random.Generator) -> None:
+        self.selector, self.goal, self.random = selector, selector.problem.goal, random
+        self.top = math.floor(selector.size + 0.05)
+        self.enough = min(math.ceil(_NEAR_ENOUGH * selector.size + 0.05), self.top)
+        self.best: Pool | None = None
+        self.reached, self.moves = FEWEST - 1, 0
+
+    def run(self, largest: bool) -> Pool | None:
+        """Shrink until swaps can meet the constraints, then try harder at larger sizes."""
+        self._shrink()
+        if self.best is None or (largest and self.reached < self.enough):
+            if self.top >= _LARGE:
+                self._follow_programs()
+            elif self.best is not None:
+                self._grow()
+            else:
+                self._persist()
+        if self.best is not None:
+            return self.best
+        from .integer import solve_whole_rows  # only when needed: scipy.optimize is slow to import
+
+        self.selector.rank(self.selector.share, self.selector.margins)
+        return solve_whole_rows(self.selector, FEWEST)
+
+    def _attempt(self, size: int, patience: int) -> bool:
+        tick()
+        pool = self.selector.select(size, *_POOL)
+        met, moves = repair(pool, self.goal, patience, self.random)
+        self.selector.follow(pool)
+        self.moves += moves + 10  # setting out costs about as much as ten
+        if met:
+            self.best, self.reached = pool, size
+        return met
+
+    def _shrink(self) -> None:
+        size = self.top - min(int(0.002 * self.top), int(self.selector.partly_kept.sum()) // 4)
+        while size >= FEWEST and not self._attempt(size, _QUICK):
+            size -= 1 if size < 60 else 1 + (self.top - size) // 4
+
+    def _grow(self) -> None:
+        size, last_move = self.reached, self.moves + _BUDGET
+        while self.moves < last_move and self.reached < self.enough:
+            # Some sizes suit the covariates' whole numbers better, so a failure moves on too.
+            size = size + 1 if size < min(self.top, self.reached + 3) else self.reached + 1
+            self._attempt(size, PATIENT)
+
+    def _persist(self) -> None:
+        for size in range(self.top, max(self.top - 12, FEWEST - 1), -1):
+            if self._attempt(size, 2 * PATIENT):
+                return
+
+    def _follow_programs(self) -> None:
+        """Start each size from a linear program that knows which sums whole rows can have."""
+        from .integer import solve_shares
+
+        selector, impossible = self.selector, set()
+        parts = np.array([0, 0, 0.1, 0.2, 0.4, 0.6, 0.8, 1])
+        for size in map(round, (self.enough - (self.enough - self.reached - 1) * parts).tolist()):
+            if size in impossible:
+                continue
+            selector.rank(selector.share, selector.margins)
+            pool = selector.select(size, *_POOL)
+            if (shares := solve_shares(pool, self.goal)) is None:
+                impossible.add(size)
+                continue
+            ranks = pool.selection().astype(float)
+            ranks[pool.at] = shares
+            selector.rank(ranks, selector.margins)
+            if self._attempt(size, PATIENT):
+                return
