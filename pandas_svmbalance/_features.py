@@ -54,6 +54,8 @@ class Basis:
         self.knots = np.empty((2, 0, 1), dtype=np.float32)
         self.waves = np.empty((0, self.linear), dtype=np.float32)
         self.leverage = self._leverage()
+        self._held: dict[tuple[int, int], Array] = {}
+        self._room = 0
         if design.mode == "kernel":
             self._add_kernel(design.random_state, exact_mean=design.estimand != "overlap")
 
@@ -164,6 +166,19 @@ class Basis:
         if len(waves):
             np.cos(np.matmul(self.waves, out[: self.linear], out=waves), out=waves)
         return out
+
+    def hold(self, cells: int) -> None:
+        """Keep this many cells of features between passes, for a caller that will make many."""
+        self._room = cells
+
+    def piece(self, rows: slice) -> Array:
+        """The raw features of a run of rows, not to be changed."""
+        if (raw := self._held.get((rows.start, rows.stop))) is None:
+            raw = self.raw(rows)
+            self._room -= raw.size
+            if self._room >= 0:
+                self._held[rows.start, rows.stop] = raw
+        return raw
 
     def standard(self, rows: slice | Array) -> Array:
         """The same features, centred and standardised."""

@@ -18,6 +18,8 @@ from ._recall import Match
 from ._setup import Setup
 from ._solver.qp import check_solver
 
+_HELD_CELLS = 320_000_000  # 1.3 GB
+
 
 def frontier(
     frame: pd.DataFrame,
@@ -35,6 +37,7 @@ def frontier(
         look_up(frame, outcome)
     with showing("Frontier", progress):
         setup = Setup(study)
+        setup.basis.hold(_HELD_CELLS)
         matcher = Matcher(setup, solver, with_ks=True)
         chosen = matcher.choose("auto")
         nearest = min(matcher.ladder, key=lambda rung: abs(np.log(rung / chosen)))

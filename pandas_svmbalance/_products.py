@@ -32,7 +32,7 @@ class Products:
         return None if self.sparse is None else self.sparse[self.rows]
 
     def _raw(self, rows: slice | Array) -> Array:
-        raw = self.basis.raw(rows)
+        raw = self.basis.piece(rows) if isinstance(rows, slice) else self.basis.raw(rows)
         return np.vstack([raw, self.extra[:, rows]]) if len(self.extra) else raw
 
     def block(self, rows: Array) -> Block:
@@ -70,7 +70,7 @@ class Products:
             margins[part] -= (coefficients @ raw * factors).sum(axis=0)
             if rule is None:
                 return table
-            return np.atleast_2d(rule(margins[part], part) * factors) @ raw.T
+            return np.atleast_2d(rule(margins[part], part) * factors).astype(np.float32) @ raw.T
 
         sums = spread(visit, self.basis.pieces(length), length * len(self.shift))
         if rule is None:

@@ -4,6 +4,7 @@ Each solution is warm-started from the rung before it, counting from a fixed anc
 on its penalty alone, and not on what was solved earlier: a frontier's row and `match` agree.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -58,7 +59,7 @@ class Path:
         else:
             parent = self._parent(penalty)
             problem, point = self.at(parent)
-            point = _loosened(point, 0.1 * np.log(penalty / parent))
+            point = _loosened(point, 0.1 * math.log(penalty / parent))
         point = solve(problem, penalty, point)
         for _ in range(_MOST_REFITS):
             if (moved := _refit(problem, point)) is None:

@@ -12,6 +12,7 @@ from .._study import Array
 Rule = Callable[[Array, slice], Array]
 
 _MOST_CELLS = 12_000_000
+_MOST_RELIEF = 2.5
 
 
 @dataclass(frozen=True)
@@ -130,16 +131,18 @@ class Problem:
         """A uniform number for each row, which breaks ties."""
         return np.random.default_rng(self.seed).random(len(self), dtype=np.float32)
 
-    @cached_property
-    def capacity(self) -> int:
-        """How many rows to work on at once."""
+    def capacity(self, penalty: float = 0.0) -> int:
+        """How many rows to work on at once. A high penalty forgives more of a sample's error."""
         sparse = self.goal.disjoint
         dense = len(self.goal.centre) - sparse
-        return int(max(2_000, 16 * dense, 2 * np.sqrt(len(self) * dense)) + 8 * sparse)
+        relief = min(max(penalty, 1.0) ** 0.5, _MOST_RELIEF)
+        return int(
+            max(2_000, max(16 * dense, 2 * np.sqrt(len(self) * dense)) / relief) + 20 * sparse
+        )
 
     @property
     def is_small(self) -> bool:
-        return len(self) <= 2 * self.capacity
+        return len(self) <= 2 * self.capacity()
 
     @property
     def _fits(self) -> bool:

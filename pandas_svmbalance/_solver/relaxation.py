@@ -13,7 +13,7 @@ from .screening import Point, hold_rest, lowest_between
 _PRECISION = 2e-4
 _ACCEPTED_GAP = 0.005
 _STIFFNESS = 0.1
-_MOST_ROUNDS = 8
+_FEW_ROUNDS, _MOST_ROUNDS = 3, 8
 _QP_ROWS = 80  # quadprog's time is cubic in rows
 
 
@@ -53,10 +53,10 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
     kept, bound = float(share @ weights), dual(b, margins)
     rows = np.flatnonzero(weights)
     if not problem.is_small:
-        rows = least(rows, np.abs(margins + nudge) / point.reach, problem.capacity)
+        rows = least(rows, np.abs(margins + nudge) / point.reach, problem.capacity(penalty))
 
     stiffness = _STIFFNESS
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_FEW_ROUNDS if problem.is_small else _MOST_ROUNDS):
         rewards = 1.0 + nudge[rows].astype(float)
         block, reach = problem.block(rows), point.reach[rows]
         model = Model(block, weights[rows].astype(float), reach, goal, rewards)
@@ -76,7 +76,7 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
         before, after = margins, problem.sweep(descent.b)[0]
         b, margins = lowest_between((b, before), (descent.b, after), dual)
         bound = dual(b, margins)
-        if problem.is_small or (feasible and _is_close(value, bound)):
+        if bound < 1 or (feasible and _is_close(value, bound)):
             break
         # Free the fixed rows that this solution would move first.
         wrong = ((after + nudge > 0) != (share > 0.5)) & (weights > 0)

@@ -19,7 +19,6 @@ _MOST_SWEEPS = 12
 _FIRST_WIDTH = 2.0
 _ROUGH = 0.02  # the precision that a first sample is worth
 _PRECISION = 1e-3
-_STIFFNESS = 0.1  # for each row that a sampled one stands for
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
     if problem.is_small:
         model = Model(problem.whole, problem.weights, problem.leverage, problem.goal)
     else:
-        model = _sample(problem, problem.weights, problem.leverage, problem.capacity)[0]
-        stands_for = len(problem) / problem.capacity
-        # A sample this small says little about any one level, so their multipliers start near zero.
-        model.stiffness = stands_for * problem.goal.elastic
+        model = _sample(problem, problem.weights, problem.leverage, problem.capacity(penalty))[0]
+    if problem.goal.disjoint or not problem.is_small:
+        # A rough solve says little about any one level, so their multipliers are held near zero.
+        model.stiffness = problem.goal.elastic * (len(problem) / len(model.block))
     b = np.zeros(len(problem.goal.centre)) if start is None else start.b
     descent = Descent(model, penalty, b, _FIRST_WIDTH if start is None else start.width)
     descent.narrow(_ROUGH)
@@ -57,7 +56,7 @@ def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
 def solve(problem: Problem, penalty: float, start: Point) -> Point:
     """Improve on `start` until a pass over all the rows finds little left to gain."""
     weights, goal = problem.weights, problem.goal
-    b, width, reach, size = start.b, start.width, start.reach, problem.capacity
+    b, width, reach, size = start.b, start.width, start.reach, problem.capacity(penalty)
     if problem.is_small:
         descent = Descent(
             Model(problem.whole, weights, reach, goal), penalty, b, width, start.tails
@@ -71,7 +70,7 @@ def solve(problem: Problem, penalty: float, start: Point) -> Point:
     def rule(margins: Array, rows: slice) -> Array:
         return share_kept(margins, width) * weights[rows]
 
-    stiffness = _STIFFNESS * len(problem) / size
+    stiffness = len(problem) / size  # the rows that a sampled one stands for
     last: tuple[Array, Array] | None = None
     for _ in range(_MOST_SWEEPS):
         tick()
@@ -82,7 +81,7 @@ def solve(problem: Problem, penalty: float, start: Point) -> Point:
             if loss(b, margins) > loss(*last):
                 # The sample misled: go part of the way only, and look at more rows from now on.
                 b = lowest_between(last, (b, margins), loss)[0]
-                size, stiffness = min(2 * size, 4 * problem.capacity), 10 * stiffness
+                size, stiffness = min(2 * size, 4 * problem.capacity()), 10 * stiffness
                 margins, total = problem.sweep(b, rule)
         last = b, margins
 

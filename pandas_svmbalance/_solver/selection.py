@@ -130,7 +130,7 @@ class Selector:
         if self.cell_count > 1:
             return np.flatnonzero(far)
         sides = [np.flatnonzero(far & (margins > 0) & (groups == side)) for side in (0, 1)]
-        return np.concatenate([least(rows, margins, problem.capacity) for rows in sides])
+        return np.concatenate([least(rows, margins, problem.capacity()) for rows in sides])
 
     @property
     def size(self) -> float:

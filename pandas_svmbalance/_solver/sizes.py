@@ -59,8 +59,10 @@ class SizeSearch:
             size -= 1 if size < 60 else 1 + (self.top - size) // 4
 
     def _grow(self) -> None:
-        size, last_move = self.reached, self.moves + _BUDGET
-        while self.moves < last_move and self.reached < self.enough:
+        size, start = self.reached, self.moves
+        while self.reached < self.enough:
+            if self.moves - start > (_BUDGET if self.reached < self.top - 1 else PATIENT):
+                return
             # Some sizes suit the covariates' whole numbers better, so a failure moves on too.
             size = size + 1 if size < min(self.top, self.reached + 3) else self.reached + 1
             self._attempt(size, PATIENT)
