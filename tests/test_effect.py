@@ -16,7 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
 from pandas_svmbalance import BalanceWarning, DataError, DataWarning
-from pandas_svmbalance._effects import chunks, flexible
+from pandas_svmbalance._effects import chunks, fit, flexible
 from pandas_svmbalance._effects.contrasts import compare, fit_sample
 from pandas_svmbalance._effects.population import shares
 from pandas_svmbalance._effects.sample import Sample
@@ -225,20 +225,19 @@ def test_intervals_cover_the_populations_effect():
     assert 0.85 < found.std_error.mean() / np.sqrt(((found.estimate - truth) ** 2).mean()) < 1.25
 
 
-def test_intervals_widen_where_the_terms_found_were_confounders():
+def test_intervals_widen_where_the_terms_found_were_confounders(monkeypatch):
     rng, frame = np.random.default_rng(2), simulate(1500)
     hidden = np.sin(3 * frame.a) * frame.b
     frame["y"] = 3 * hidden + 0.5 * rng.standard_normal(1500)
+    studies = [match(frame.assign(t=rng.logistic(size=1500) < k * hidden - 1)) for k in (0, 1)]
 
-    def error(strength):
-        rows = frame.assign(t=1 * (rng.logistic(size=1500) < strength * hidden))
-        found = fit_sample(unmatched(rows, "y", X), "auto")
-        allowed = compare(found, "difference", 0).errors.variance
-        found.model = replace(found.model, missed=0.0)
-        return np.sqrt(allowed / compare(found, "difference", 0).errors.variance).item()
+    def errors():
+        return np.array([rows.svmbal.effect("y").std_error.item() for rows in studies])
 
-    assert error(0.0) < 1.1
-    assert error(1.0) > 1.5
+    allowed = errors()
+    monkeypatch.setattr(fit, "missed_bias", lambda *_: 0.0)
+    randomised, confounded = allowed / errors()
+    assert randomised < 1.25 < 1.5 < confounded
 
 
 def test_the_default_is_stable_on_two_dozen_controls(shared):

@@ -255,12 +255,10 @@ def _surface(rng):
     return chance, signal * base, signal * (0.7 + rng.choice([0, 0.3, 0.6]) * mix(0.25))
 
 
-def surface(rng, resample=False):
-    """A study on the ACIC rows, or on a sample of them, and the population's effect."""
+def surface(rng, n):
+    """A study on the ACIC rows, and the effect on the treated that they have on average."""
     chance, base, effect = _surface(rng)
-    n = len(base)
-    rows = rng.integers(n, size=n) if resample else np.arange(n)
-    t = (rng.random(n) < chance[rows]).astype(int)
-    y = base[rows] + t * effect[rows] + rng.standard_t(10, n)
-    frame = _read("acic2016_x").take(rows).assign(t=t, y=y, effect=effect[rows])
+    t = (rng.random(n) < chance).astype(int)
+    y = base + t * effect + rng.standard_t(10, n)
+    frame = _read("acic2016_x").assign(t=t, y=y, effect=effect)
     return frame, np.average(effect, weights=chance)

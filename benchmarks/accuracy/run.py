@@ -94,17 +94,17 @@ class Design:
 
 
 class Fixed(Design):
-    """Data whose population is not known, or whose rows are not drawn afresh."""
+    """Published instances, whose population is not known."""
 
     def draw(self, rng, number):
         return self.make(rng, number), np.nan
 
 
-class Resampled(Design):
+class Surface(Design):
     """A new population for each draw."""
 
     def draw(self, rng, number):
-        return self.make(rng, resample=True)
+        return self.make(rng, self.rows)
 
 
 class Slope(Design):
@@ -135,8 +135,7 @@ CLUSTERS = {"effect": {"cluster": "cluster"}, "known": 1.0}
 DOSE = {"truth": lambda frame: 1.0, "known": 1.0, "table": "doses"}
 DESIGNS = [
     Fixed("ACIC 1-5", lambda rng, at: d.acic(at + 1), 4802, 5, table="acic"),
-    Fixed("New surfaces", lambda rng, at: d.surface(rng)[0], 4802, 50, table="acic"),
-    Resampled("New surfaces, rows resampled", d.surface, 4802, peer_draws=0, table="acic"),
+    Surface("New surfaces", d.surface, 4802, peer_draws=50, table="acic"),
     Fixed("IHDP 1-10", lambda rng, at: d.ihdp(at + 1), 747, 10, table="acic"),
     Design("Experiment", d.experiment, 200),
     Design("Experiment", d.experiment, 2000),

@@ -15,12 +15,12 @@ from .._study import Array
 from . import ridge
 from .chunks import Chunks
 from .intercepts import Absorbed
+from .missed import missed_bias
 from .model import Model
 from .sample import Sample
 
 _SINGLE = 100_000  # cells from which leverages are found in single precision
 _SEARCH_COST = 2  # further degrees of freedom that a term costs for having been picked
-_ALIKE = 0.3  # how much the missed terms confound for their size, next to those that were found
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ class Fit:
         scores = np.zeros((psi.shape[1], units)) if keep else None
         work = partial(self._error_sums, psi, direction, extra, scores)
         variance, classical, first, second = self.chunks.total(work)
-        variance += self._penalty_bias(direction, psi[0]) + self._missed_bias(wanted, classical)
+        variance += self._penalty_bias(direction, psi[0])
+        variance += missed_bias(self.model, self.problem, self.ridge, wanted, classical)
         spare = max(self.spare, 1.0)
         return Errors(
             self.scale**2 * variance,
@@ -151,21 +152,6 @@ class Fit:
             missed = np.outer(total, groups.share / groups.mass) - direction @ groups.terms
             bias += self.model.group_penalty * (missed**2).sum(axis=1)
         return bias * (self.ridge.variance if self.model.tuned else 0.0)
-
-    def _missed_bias(self, wanted: Array, chance: Array) -> Array | float:
-        """The squared bias to expect of terms too weak to be found.
-
-        Going from straight lines to the whole model moves the estimate. How far, beyond `chance`,
-        for each unit of variance explained, shows how the terms still missing may confound it.
-        """
-        model, fit, count = self.model, self.ridge, self.model.straight
-        if not model.missed:
-            return 0.0
-        lines = self.problem.first(count).solve(model.penalty[:count])
-        moved = wanted @ fit.coefficients - wanted[:, :count] @ lines.coefficients
-        left = model.missed * fit.variance
-        confounding = moved**2 / max(lines.variance - fit.variance, left) - chance
-        return _ALIKE * left * np.maximum(confounding, 0)
 
     def _departures(self, psi: Array, rows: Array, part: Array) -> Array:
         """How far each row's own prediction is from the target's."""
