@@ -45,7 +45,7 @@ def save(rows, order):
     parts |= {"targets": targets(results), "losses": losses(results), "machine": machine(results)}
     page = PAGE.read_text()
     for name, text in parts.items():
-        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", text, page)
+        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", text, page, count=1)
     PAGE.write_text(page)
 
 
