@@ -17,7 +17,7 @@ _BLOCK_WEIGHT = 0.5**0.5  # of the ramps together, and of the waves together
 _RAMPS, _MOST_RAMPS = 8, 400
 _WAVES = 150
 _SAMPLE = 4_000
-_CHUNK_CELLS, _CHUNK_ROWS = 400_000, 4_096  # on fewer rows, NumPy clips five times more slowly
+_CHUNK_CELLS, _CHUNK_ROWS = 600_000, 4_096  # on fewer rows, NumPy clips five times more slowly
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number, outside the range of the others
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
-_CHUNK = 32_768
+_CHUNK = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class Coded:
     def of(cls, study: Study, rulers: tuple[Ruler | None, ...] | None = None) -> Self:
         columns = _columns(study)
         cells = len(study) * len(columns)
+        # One allocation gets huge pages, which are far cheaper to fill than many small ones.
+        numbers = np.empty((len(columns), len(study)), dtype=np.float32)
 
         def encode(at: int) -> tuple[Ruler | None, Array]:
             column = columns[at]
             if column.is_category:
                 return None, column.values.astype(np.int32, copy=False)
             ruler = (rulers[at] if rulers else None) or _ruler(column.values)
-            return ruler, position(column.values, ruler)
+            return ruler, _position(column.values, ruler, numbers[at])
 
         found, words = zip(*spread(encode, range(len(columns)), cells), strict=True)
         multipliers = mix(np.arange(1, len(words) + 1, dtype=np.uint64) * _STEP) | np.uint64(1)
@@ -59,12 +61,11 @@ class Coded:
         return cls(found, list(words), hashes)
 
 
-def position(values: Array, ruler: Ruler) -> Array:
+def _position(values: Array, ruler: Ruler, out: Array) -> Array:
     """Numbers on a ruler, as float32."""
-    out = np.empty(len(values), dtype=np.float32)
     with np.errstate(over="ignore"):  # an edited value may be far off the ruler
         for rows in chunks(len(values), _CHUNK):
-            out[rows] = (values[rows] - ruler[0]) * (1 / ruler[1])
+            np.multiply(values[rows] - ruler[0], 1 / ruler[1], out=out[rows], casting="same_kind")
     return out
 
 

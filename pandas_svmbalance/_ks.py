@@ -10,7 +10,7 @@ from ._threads import chunks
 
 _SORT_BELOW = 20_000  # rows
 _MOST_BINS = 32_000
-_CHUNK = 40_000  # rows that stay in the cache
+_CHUNK = 120_000  # rows: few enough for the cache, and enough to keep threads off the lock
 
 
 def ks_distance(arms: list[Array], weights: list[Array | None], binary: bool) -> Array:

@@ -4,7 +4,9 @@ import numpy as np
 
 from ._fingerprint import arm_ranks, mix
 from ._study import Array, Study
+from ._threads import chunks, spread
 
+_CHUNK = 65_536
 _BLOCK_BITS = 20  # 2**20 values of a column stay in the cache
 
 
@@ -13,10 +15,14 @@ class Order:
 
     def __init__(self, study: Study, hashes: Array) -> None:
         design = study.design
-        keys = mix(hashes + np.uint64(design.random_state % 2**64))
-        if not design.is_dose and design.estimand != "overlap":
-            arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
-            keys = keys >> np.uint64(6) | arms.take(study.treatment)
+        by_arm = not design.is_dose and design.estimand != "overlap"
+        arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
+
+        def key(rows: slice) -> Array:
+            keys = mix(hashes[rows] + np.uint64(design.random_state % 2**64))
+            return keys >> np.uint64(6) | arms.take(study.treatment[rows]) if by_arm else keys
+
+        keys = np.concatenate(spread(key, chunks(len(hashes), _CHUNK), 4 * len(hashes)))
         self.rows = rows = _argsort(keys)
         self._stages = [rows]
         if len(rows) > 2 << _BLOCK_BITS:
@@ -36,8 +42,11 @@ class Order:
 def _argsort(keys: Array) -> Array:
     # Sorting values is several times faster than argsort, so positions ride in the low bits.
     low = np.uint64((1 << len(keys).bit_length()) - 1)
-    packed = np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64))
-    order, tied = (packed & low).view(np.intp), (packed[1:] ^ packed[:-1]) <= low
+    packed = keys & ~low
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    tied = (packed[1:] ^ packed[:-1]) <= low
+    order = np.bitwise_and(packed, low, out=packed).view(np.intp)
     unsure = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
     order[unsure] = order[unsure][np.argsort(keys[order[unsure]])]
     return order

@@ -135,10 +135,10 @@ class Problem:
         """How many rows to work on at once. A high penalty forgives more of a sample's error."""
         sparse = self.goal.disjoint
         dense = len(self.goal.centre) - sparse
+        # With few features, more rows cost less than the extra pass that they save.
+        rows = max(16 * dense, 2 * np.sqrt(len(self) * dense), min(len(self) / 40, 1e6 / dense))
         relief = min(max(penalty, 1.0) ** 0.5, _MOST_RELIEF)
-        return int(
-            max(2_000, max(16 * dense, 2 * np.sqrt(len(self) * dense)) / relief) + 20 * sparse
-        )
+        return int(max(2_000, rows / relief) + 20 * sparse)
 
     @property
     def is_small(self) -> bool:
