@@ -253,7 +253,7 @@ class SVMBalanceAccessor:
         random_state: int = 0,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """Size against balance at a dozen penalties, from nearly all rows to the tightest match.
+        """Size against balance at eleven penalties, from nearly all rows to the tightest match.
 
         Columns: `penalty`, `n_kept`, `max_smd` and `max_ks` (`max_corr` for a dose), `gacv`,
         `balanced` (whether the subset keeps the promise), `auto` (the default choice), and the

@@ -1,5 +1,7 @@
 """The problem for a dose: functions of the dose must not covary with the covariates' features."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ._features import LINEAR_WEIGHT
@@ -37,9 +39,13 @@ class _Builder:
         if setup.design.zero_mass:
             self.functions.append((setup.study.treatment != 0)[self.basis.order].astype(np.float32))
         self.plain = len(self.functions)
-        self.rank = rank = _smooth_rank(dose)
         if setup.design.mode == "kernel" and demands.penalised:
+            rank = self.rank
             self.functions += [rank * rank, rank * rank * rank]
+
+    @cached_property
+    def rank(self) -> Array:
+        return _smooth_rank(self.basis.treatment)
 
     def moments(self, rows: Array, mass: Array) -> tuple[Array, Array]:
         """The features' means in these rows, and the linear ones' spread relative to all rows."""

@@ -17,7 +17,7 @@ from ._threads import chunks, spread
 Ruler = tuple[float, float]  # origin and unit
 
 _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
-_GAP = np.float32(3.0)  # stands for a missing number, outside the range of the others
+_GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
 _CHUNK = 100_000

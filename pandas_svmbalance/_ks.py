@@ -86,7 +86,7 @@ def _binned(arms: list[Array], weights: list[Array | None], totals: Array) -> Ar
     bins = [np.empty(len(arm), dtype=np.int16) for arm in arms]
     inside = np.zeros((len(arms), count))
     for arm, weight, own, counts in zip(arms, weights, bins, inside, strict=True):
-        for part in chunks(len(arm), max(_CHUNK, 4 * count)):
+        for part in chunks(len(arm), _CHUNK):
             own[part] = bin_of(arm[part])
             counts += np.bincount(own[part], None if weight is None else weight[part], count)
     edges = inside.cumsum(axis=1)

@@ -163,4 +163,4 @@ def test_pack_years_with_non_smokers_are_balanced_for_smoking_at_all(shared, mod
         assert_promise(frame, matched, exposure, covariates, estimand="overlap", dose=True)
     assert len(matched) >= len(frame) / 3
     assert 0.25 <= matched.smoker.mean() <= 0.75
-    assert matched.packyears.std() >= 0.4 * frame.packyears.std()
+    assert matched.packyears.std() >= 0.5 * frame.packyears.std()

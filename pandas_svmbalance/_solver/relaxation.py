@@ -36,15 +36,15 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
     vertex = 1.5 * np.count_nonzero(b) + 32  # an exact solution has no more rows in doubt
     # Ties leave thousands of rows partly kept. Nudging each row's reward at random, by as much as
     # the smoothing, settles them without bias, and the rows left open then cancel the noise.
-    size = point.width if point.in_band > 2 * vertex else 0.0
-    nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(size)
+    jitter = point.width if point.in_band > 2 * vertex else 0.0
+    nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(jitter)
 
     def dual(b: Array, margins: Array) -> float:
         hinge = (np.maximum(margins, 0) * weights).sum(dtype=float)
         return float(hinge + penalty * goal.ridge(b) / 2)
 
     def shares(margins: Array, rows: slice) -> Array:
-        if not size:
+        if not jitter:
             return share_kept(margins, point.width)
         return (margins + nudge[rows] > 0).astype(np.float32)
 
@@ -64,7 +64,7 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
             hold_rest(model, share[rows], total, kept)
             model.stiffness, model.most_gain = stiffness * goal.elastic, 0.5 * bound + 10
         tails = point.tails if problem.is_small else None
-        descent = Descent(model, penalty, b, point.width / (4 if size else 1), tails)
+        descent = Descent(model, penalty, b, point.width / (4 if jitter else 1), tails)
         descent.narrow(_PRECISION, vertex)
         descent.settle(_PRECISION)
         share[rows], total, kept = _polish(descent, solver)

@@ -76,7 +76,7 @@ def solve(problem: Problem, penalty: float, start: Point) -> Point:
         tick()
         margins, total = problem.sweep(b, rule)
         if last is not None:
-            reach = np.maximum(reach, moved(problem.leverage, margins - last[1]))
+            reach = np.maximum(reach, _reach_of(problem.leverage, margins - last[1]))
             stiffness /= 5
             if loss(b, margins) > loss(*last):
                 # The sample misled: go part of the way only, and look at more rows from now on.
@@ -114,12 +114,12 @@ def lowest_between(
     return best
 
 
-def moved(reach: Array, change: Array) -> Array:
-    """Raise the reach of rows that a step moved unusually far, so that samples do not miss them."""
+def _reach_of(leverage: Array, change: Array) -> Array:
+    """How far a step moved each row, on the leverage's scale."""
     change = np.abs(change)
     probe = slice(None, None, len(change) // 2_000 + 1)
-    unit = float(np.quantile(change[probe] / reach[probe], 0.75)) + 1e-6
-    return np.minimum(change / unit, 1000 * reach)
+    unit = float(np.quantile(change[probe] / leverage[probe], 0.75)) + 1e-6
+    return np.minimum(change / unit, 1000 * leverage)
 
 
 def hold_rest(model: Model, share: Array, total: Array, kept: float) -> None:
