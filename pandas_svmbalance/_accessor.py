@@ -45,6 +45,7 @@ class SVMBalanceAccessor:
         penalty: str | float = "auto",
         exact: Any = None,
         sample_weight: Hashable | None = None,
+        trim: bool = False,
         solver: str = "quadprog",
         random_state: int = 0,
         progress: bool | None = None,
@@ -59,7 +60,7 @@ class SVMBalanceAccessor:
             What to balance: numbers, booleans, dates, text or categories. A missing value is
             balanced as such, and drops no row.
         mode : {"kernel", "linear"}
-            Balance whole distributions and interactions, or means only.
+            Balance the covariates' joint distribution, or keep the most rows with close means.
         estimand : {"att", "atc", "ate", "overlap"}, optional
             Whom the subset stands for: the treated (all kept), the controls (all kept), all
             rows, or whichever rows have counterparts. The default is "att" for two arms or when
@@ -75,13 +76,16 @@ class SVMBalanceAccessor:
             The SVM's penalty. A higher one keeps more rows, less well balanced. 0 demands
             exactly equal means before rounding, which often no subset has.
         exact : label or list of labels, optional
-            Columns whose joint strata get the same shares in every arm.
+            Columns whose joint strata get the same shares in every arm, as far as each has rows.
         sample_weight : label, optional
             A column of survey weights. Rows of zero weight are left out.
+        trim : bool
+            Drop the rows of the target population that have no counterparts, and say so in the
+            estimand. Otherwise they are kept and named, up to a tenth of that population.
         solver : str
             Any solver that qpsolvers has installed, for the rows at the margin.
         random_state : int
-            Seeds the kernel's features and the breaking of ties.
+            Seeds the draw of the rows, and the breaking of ties.
         progress : bool, optional
             By default, slow work shows progress in terminals and notebooks only.
 
@@ -94,7 +98,8 @@ class SVMBalanceAccessor:
         ------
         OverlapError
             If no subset is found within the tolerance and, in kernel mode, with each KS distance
-            within 0.1 or what chance allows arms of that size.
+            within 0.1 or what chance allows arms of that size; or if more than a tenth of the
+            target population has no counterparts.
         """
         from ._match import match
 
@@ -110,6 +115,7 @@ class SVMBalanceAccessor:
             penalty=penalty,
             exact=exact,
             sample_weight=sample_weight,
+            trim=trim,
             solver=solver,
             random_state=random_state,
             progress=progress,
@@ -186,7 +192,8 @@ class SVMBalanceAccessor:
         -------
         DataFrame
             A row per outcome, contrast and group, with `estimate`, `std_error`, `ci_low`,
-            `ci_high`, `p_value` and `estimand`.
+            `ci_high`, `p_value` and `estimand`. `allowance` is how much the interval was widened
+            for rows without counterparts.
         """
         from ._effects import effect
 
@@ -249,6 +256,7 @@ class SVMBalanceAccessor:
         treatment_type: str | None = None,
         exact: Any = None,
         sample_weight: Hashable | None = None,
+        trim: bool = False,
         solver: str = "quadprog",
         random_state: int = 0,
         progress: bool | None = None,
@@ -272,6 +280,7 @@ class SVMBalanceAccessor:
             treatment_type=treatment_type,
             exact=exact,
             sample_weight=sample_weight,
+            trim=trim,
             solver=solver,
             random_state=random_state,
             progress=progress,
@@ -279,10 +288,11 @@ class SVMBalanceAccessor:
 
     @own_threads()
     def scores(self) -> pd.DataFrame:
-        """`kept` and the SVM's `score` for every row. Call it on the frame that was matched.
+        """`kept`, the SVM's `score` and its `share` for every row of the frame that was matched.
 
-        With two arms, a higher score is more like the treated, and rows that may be dropped are
-        kept inside the margin: controls above -1, treated below 1. Otherwise rows below 1 are.
+        A row's share is its chance of being kept. With two arms, a higher score is more like the
+        treated, and the share falls from 1 to 0 across the margin: at -1 for controls, at 1 for
+        the treated. Otherwise it falls at 1.
         """
         from ._match import scores
 

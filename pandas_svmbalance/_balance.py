@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ._guards import MAX_LEVELS
 from ._ks import ks_distance
 from ._study import Array, Column, Design, Study
 from ._threads import spread
@@ -16,7 +17,7 @@ MISSING = -1
 class Term(NamedTuple):
     """A row of the balance table: a covariate's value, one of its levels, or its being missing."""
 
-    covariate: int
+    covariate: int  # a position in `Study.columns`
     level: int | None  # None for the value itself
     binary: bool
 
@@ -87,7 +88,9 @@ def find_terms(study: Study) -> tuple[Term, ...]:
     """The rows of a study's balance table."""
 
     def terms_of(at: int) -> list[Term]:
-        column = study.covariates[at]
+        column = study.columns[at]
+        if at >= len(study.covariates) and not _is_tabled(study, column):
+            return []
         missing = column.missing
         gaps = [Term(at, MISSING, True)] if missing.any() else []
         if column.is_category:
@@ -95,8 +98,29 @@ def find_terms(study: Study) -> tuple[Term, ...]:
         values = column.values[~missing] if gaps else column.values
         return [Term(at, None, _is_binary(values)), *gaps] if len(values) else gaps
 
-    count = len(study.covariates)
+    count = len(study.columns)
     return tuple(term for part in spread(terms_of, range(count), _cells(study)) for term in part)
+
+
+def _is_tabled(study: Study, exact: Column) -> bool:
+    """Whether an exact column has rows of its own in the balance table."""
+    return exact.label not in study.design.covariates and len(exact.levels) <= MAX_LEVELS
+
+
+def distinct_terms(study: Study, before: Balance, ranks: tuple[tuple[int, ...], ...]) -> list[int]:
+    """The covariates' terms that vary, in an order that ignores their labels and their order.
+
+    The second of just two levels is left out, since it says nothing new.
+    """
+    keys, deviation = {}, before.scale(study.design)
+    for at, (covariate, level, _) in enumerate(before.terms):
+        if covariate >= len(study.covariates) or not deviation[at] > 0:
+            continue
+        place, *levels = ranks[1 + covariate]
+        within = -2 if level is None else level if level == MISSING else levels[level]
+        if not (len(levels) == 2 and within == 1 and not study.covariates[covariate].missing.any()):
+            keys[at] = place, within
+    return sorted(keys, key=keys.__getitem__)
 
 
 def _is_binary(values: Array) -> bool:
@@ -110,12 +134,12 @@ def _cells(study: Study) -> int:
     return len(study) * len(study.covariates)
 
 
-def term_names(terms: tuple[Term, ...], covariates: tuple[Column, ...]) -> list[object]:
+def term_names(terms: tuple[Term, ...], columns: tuple[Column, ...]) -> list[object]:
     """A number keeps its label; a level is named `label_level`, a gap `label_missing`."""
-    taken = {covariates[term.covariate].label for term in terms if term.level is None}
+    taken = {columns[term.covariate].label for term in terms if term.level is None}
     names: list[object] = []
     for term in terms:
-        column = covariates[term.covariate]
+        column = columns[term.covariate]
         if term.level is None:
             names.append(column.label)
             continue
@@ -138,12 +162,12 @@ def measure(
 ) -> Balance:
     """The balance of a study, or of some `rows`. Unless `with_ks`, numbers get a KS of NaN."""
     sample = _Sample(study, rows, with_ks)
-    groups: list[list[Term]] = [[] for _ in study.covariates]
+    groups: list[list[Term]] = [[] for _ in study.columns]
     for term in terms:
         groups[term.covariate].append(term)
 
     def statistics(at: int) -> list[tuple[Array, ...]]:
-        column, parts = study.covariates[at], []
+        column, parts = study.columns[at], []
         levels = [term.level for term in groups[at] if term.level is not None]
         if len(levels) < len(groups[at]):
             parts.append(sample.number(column.values, groups[at][0].binary, bool(levels)))

@@ -23,7 +23,8 @@ def regression_p_values(study: Study, balance: Balance) -> Array:
     levels: list[int] = []
     seen = set()
     for at in np.flatnonzero(deviation > 0).tolist():
-        term = terms[at]
+        if (term := terms[at]).covariate >= len(study.covariates):
+            continue
         if study.covariates[term.covariate].is_category and term.covariate not in seen:
             seen.add(term.covariate)
         else:

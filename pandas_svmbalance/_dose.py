@@ -6,11 +6,12 @@ import numpy as np
 
 from ._features import LINEAR_WEIGHT
 from ._products import Layout
+from ._regions.joint import standard_dose
 from ._setup import Demands, Part, Setup
 from ._solver.problem import Problem
 from ._study import Array
 
-_CURVE_WEIGHTS = (0.3, 0.15)  # of the two smooth functions of the dose's rank
+_CURVE_WEIGHTS = (0.3, 0.15, 0.2)  # of the square and cube of the dose's rank, and its own square
 _SETTLED = 0.03  # in standard deviations
 _SMALLEST_SPREAD = 0.3  # of a covariate, relative to the whole sample's
 _LEAST_RANK_VARIANCE = 0.15  # of the doses kept, relative to the whole sample's
@@ -22,18 +23,18 @@ def dose_part(setup: Setup, demands: Demands) -> Part:
     """Under "overlap" the features are centred and scaled on the rows kept, and so are refitted."""
     builder = _Builder(setup, demands)
     if demands.kept is None:
-        return builder.build(slice(None), setup.weights, setup.basis.shift, 1.0)
+        return builder.build(slice(None), setup.weights, builder.basis.shift, 1.0)
     rows = np.flatnonzero(demands.kept)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     shift, spread = builder.moments(rows, setup.weights[rows])
     if setup.design.estimand == "ate":
-        shift = setup.basis.shift  # a centred dose is enough to make the products covariances
+        shift = builder.basis.shift  # a centred dose is enough to make the products covariances
     return builder.build(rows, setup.weights[rows], shift, spread)
 
 
 class _Builder:
     def __init__(self, setup: Setup, demands: Demands) -> None:
-        self.setup, self.demands, self.basis = setup, demands, setup.basis
+        self.setup, self.demands, self.basis = setup, demands, setup.features(None)
         dose = self.basis.treatment
         self.functions = [dose]
         if setup.design.zero_mass:
@@ -41,7 +42,8 @@ class _Builder:
         self.plain = len(self.functions)
         if setup.design.mode == "kernel" and demands.penalised:
             rank = self.rank
-            self.functions += [rank * rank, rank * rank * rank]
+            unit = standard_dose(dose.astype(float), self.basis.weights).astype(np.float32)
+            self.functions += [rank * rank, rank * rank * rank, unit * unit]
 
     @cached_property
     def rank(self) -> Array:
@@ -93,9 +95,10 @@ class _Builder:
             gain, used = basis.scale * basis.weight, np.flatnonzero(basis.weight)
             gain[linear] /= 1.0 if representative else np.maximum(spread, _SMALLEST_SPREAD)
             # The fainter a function of the dose, the fewer features it is worth.
-            ends = [basis.width] * self.plain + [basis.width - len(basis.waves), basis.linear]
+            kinds = basis.kinds[used]
+            squared, cubed = used[kinds != "pairs"], used[np.isin(kinds, ["linear", "score"])]
             for factor, weight in enumerate(weights):
-                some = used[used < ends[factor]]
+                some = [*[used] * self.plain, squared, cubed, cubed][factor]
                 layout.dense(factor, some, gain[some] * weight)
                 if representative:
                     scale = LINEAR_WEIGHT * weight
@@ -119,6 +122,8 @@ class _Builder:
                 layout.dense(1, constant, 1.0, 0.0, 0.0)
 
         leverage = basis.leverage
+        if setup.smoothing:
+            leverage = leverage * (1 + np.abs(factors[: len(weights)]).max(axis=0))
         if setup.strata is not None:
             layout.levels(0, setup.cells, np.ones(len(setup.strata.usable)), 0.0, 0.0)
             leverage = setup.leverage(setup.cells, slice(None))
@@ -137,7 +142,12 @@ class _Builder:
 
         features, goal, terms = layout.build(everyone := slice(0, len(basis)))
         seed, again = setup.design.random_state, None if representative else refit
-        problem = Problem(features, goal, setup.weights, leverage, seed, refit=again)
+        smoothing = setup.smoothing * demands.penalised
+        # A slope learns from a row by its squared distance from the mean dose; a curve, from all.
+        rewards = (1 + factors[0] ** 2) / 2 if smoothing else None
+        problem = Problem(
+            features, goal, setup.weights, leverage, seed, None, again, rewards, smoothing
+        )
         return Part(problem, everyone, terms)
 
     def _overall(self, factor: Array) -> tuple[float, float]:
@@ -154,18 +164,19 @@ class _Builder:
         # The spread is that of a column whose gaps are filled with its mean.
         reach = seen if np.isscalar(spread) else np.sqrt(seen) * spread
         drift = self.setup.promise.drift_limits * 0.99
+        tabled = [(wide, wide.terms) for wide in basis.wide if wide.terms is not None]
         for factor in range(self.plain):
             layout.dense(factor, linear, basis.scale[linear], *demands.box(basis.terms, reach))
-            for wide in basis.wide:
-                layout.levels(factor, wide.codes, wide.scale, *demands.box(wide.terms))
+            for wide, terms in tabled:
+                layout.levels(factor, wide.codes, wide.scale, *demands.box(terms))
             if constant is not None:
                 mean, deviation = self._overall(factors[factor])
                 layout.dense(factor, np.array([0]), 1.0, mean, deviation * drift.min() / 2)
         if constant is not None:
             layout.dense(constant, linear, basis.scale[linear], 0.0, drift[basis.terms] * seen)
-            for wide in basis.wide:
+            for wide, terms in tabled:
                 centre = wide.share * wide.scale
-                layout.levels(constant, wide.codes, wide.scale, centre, drift[wide.terms])
+                layout.levels(constant, wide.codes, wide.scale, centre, drift[terms])
 
 
 def _smooth_rank(dose: Array) -> Array:

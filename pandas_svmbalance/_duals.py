@@ -39,20 +39,26 @@ def size_bound(setup: Setup, subset: Subset) -> int | None:
     return fixed + (most - most % 2 if design.estimand == "overlap" else most)
 
 
-def row_scores(setup: Setup, subset: Subset) -> Array:
-    """Each row's SVM score, in the study's order. With two arms, higher is more like treated."""
+def row_scores(setup: Setup, subset: Subset) -> tuple[Array, Array]:
+    """Each row's SVM score and its share, in the order of all the usable rows.
+
+    With two arms, a higher score is more like the treated.
+    """
     basis, design = setup.basis, setup.design
-    scores = np.zeros(len(basis), dtype=np.float32)
+    scores, shares = np.zeros(len(basis), dtype=np.float32), np.ones(len(basis), dtype=np.float32)
     for solution in subset.solutions:
-        problem, b = solution.part.problem, solution.relaxation.b
-        scores[solution.part.rows] = 1 - solution.relaxation.margins
+        problem, rows = solution.part.problem, solution.part.rows
+        scores[rows], shares[rows] = 1 - solution.shares.margins, solution.shares.share
         if design.target is not None:
             features: Any = problem.features
+            b = solution.shares.b
             margins = replace(features, rows=basis.target).sweep(b, problem.goal.level(b), None)[0]
             scores[basis.target] -= margins / len(subset.solutions)
     if len(design.arms) == 2:
         side = basis.treatment if design.target is None else 1 - design.target
         scores *= 2 * side - 1
-    ordered = np.empty_like(scores)
-    ordered[basis.order] = scores
-    return ordered
+    population = setup.population
+    places = population.rows.take(basis.order) if population.trimmed else basis.order
+    ordered = np.repeat(np.array([[np.nan], [0]], dtype=np.float32), len(population.whole), axis=1)
+    ordered[0, places], ordered[1, places] = scores, shares
+    return ordered[0], ordered[1]

@@ -43,7 +43,7 @@ class SVMBalanceWarning(UserWarning):
 
 
 class DataWarning(SVMBalanceWarning):
-    """Rows were left out because a value is missing."""
+    """Rows were left out because a value is missing, or were trimmed."""
 
 
 class BalanceWarning(SVMBalanceWarning):

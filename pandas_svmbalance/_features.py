@@ -1,7 +1,10 @@
 """The covariates' features, made a chunk of rows at a time."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -13,34 +16,46 @@ from ._study import Array, Study
 from ._threads import chunks, spread
 
 LINEAR_WEIGHT = 0.6  # of each standardised covariate
-_BLOCK_WEIGHT = 0.5**0.5  # of the ramps together, and of the waves together
-_RAMPS, _MOST_RAMPS = 8, 400
-_WAVES = 150
 _SAMPLE = 4_000
-_CHUNK_CELLS, _CHUNK_ROWS = 600_000, 4_096  # on fewer rows, NumPy clips five times more slowly
+# On fewer rows NumPy clips five times more slowly, and on a power of two it transposes as slowly.
+_CHUNK_CELLS, _CHUNK_ROWS = 600_000, 4_112
 
 
 @dataclass(frozen=True)
 class Wide:
     """A category with too many levels for a dense column each."""
 
-    codes: Array  # positions in `terms`, or -1
-    terms: Array
+    codes: Array  # positions among its levels, or -1
+    terms: Array | None  # None if the balance table has no rows for the levels
     share: Array
     scale: Array
 
 
+class FeatureBlock(Protocol):
+    """A run of further features."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def scale(self) -> Array:
+        """For each feature, the factor that gives it its natural size."""
+
+    def fill(self, out: Array, linear: Array, rows: slice | Array) -> None:
+        """Write the features of these rows, whose linear features are given."""
+
+
 class Basis:
-    """Features in five runs: a constant, numbers, indicators, ramps and waves.
+    """Features in runs: a constant, numbers, indicators, and then any `blocks`.
 
     `(raw - shift) * scale` centres a feature on the target population and standardises it, and
-    `weight` is its importance. The ramps rise between quantiles of one covariate and balance its
-    distribution. The waves are random Fourier features of a Gaussian kernel, for interactions.
+    `weight` is its importance. `terms` are the rows of the balance table to make features of.
     """
 
-    def __init__(self, study: Study, coded: Coded, before: Balance, excused: tuple[int, ...]):
+    def __init__(
+        self, study: Study, coded: Coded, order: Order, before: Balance, terms: list[int]
+    ) -> None:
         design = study.design
-        order = Order(study, coded.hashes)
         self.order = order.rows
         self.treatment = order.of(coded.words[0] if design.is_dose else study.treatment)
         self.weights = np.ones(len(self), dtype=np.float32)
@@ -49,15 +64,13 @@ class Basis:
             relative = (order.of(study.weights) / study.weights.max()).astype(np.float32)
             self.weights = np.maximum(relative / np.float32(relative.mean(dtype=float)), 1e-20)
         self.target = slice(0, len(self)) if design.target is None else self.arm(design.target)
-        self._add_linear(study, coded, order, before, excused)
-        self.ramp_rows = np.empty(0, dtype=np.intp)
-        self.knots = np.empty((2, 0, 1), dtype=np.float32)
-        self.waves = np.empty((0, self.linear), dtype=np.float32)
+        # Where the kept rows are their own target, any centre near theirs will do.
+        self._exact_centres = design.estimand != "overlap"
+        self._add_linear(study, coded, order, before, terms)
+        self.blocks: tuple[FeatureBlock, ...] = ()
+        self.kinds = np.full(self.linear, "linear")
         self.leverage = self._leverage()
-        self._held: dict[tuple[int, int], Array] = {}
-        self._room = 0
-        if design.mode == "kernel":
-            self._add_kernel(design.random_state, exact_mean=design.estimand != "overlap")
+        self.hold(0)
 
     def __len__(self) -> int:
         return len(self.order)
@@ -68,21 +81,17 @@ class Basis:
         return slice(start, start + int(np.count_nonzero(member)))
 
     def _add_linear(
-        self, study: Study, coded: Coded, order: Order, before: Balance, excused: tuple[int, ...]
+        self, study: Study, coded: Coded, order: Order, before: Balance, wanted: list[int]
     ) -> None:
         design = study.design
         mean, deviation = before.target_mean(design), before.scale(design)
         numbers, levels = [], []
         wide: dict[int, list[int]] = {}
-        for at, term in enumerate(before.terms):
-            column = study.covariates[term.covariate]
-            # The second of just two levels says nothing new.
-            twin = len(column.levels) == 2 and term.level == 1 and not column.missing.any()
-            if at in excused or twin or not deviation[at] > 0:
-                continue
+        for at in wanted:
+            term = before.terms[at]
             if term.level is None:
                 numbers.append(at)
-            elif len(column.levels) > WIDE:
+            elif len(study.covariates[term.covariate].levels) > WIDE:
                 wide.setdefault(term.covariate, []).append(at)
             else:
                 levels.append(at)
@@ -118,21 +127,21 @@ class Basis:
         self.code_rows = np.searchsorted(sources, [before.terms[at].covariate for at in levels])
         self.levels = np.array([before.terms[at].level for at in levels], dtype=np.int8)[:, None]
 
-        self.wide = []
+        self.wide: list[Wide] = []
         for covariate, terms in sorted(wide.items(), key=lambda item: len(item[1])):
             table = np.full(len(study.covariates[covariate].levels) + 1, -1, dtype=np.int32)
             table[np.array([before.terms[at].level for at in terms])] = np.arange(len(terms))
-            share, scale = _single(mean[terms]), _single(1 / deviation[terms])
+            share, scale = single(mean[terms]), single(1 / deviation[terms])
             self.wide.append(Wide(table[codes_of(covariate)], np.array(terms), share, scale))
 
         self.terms = np.array(numbers + levels, dtype=int)
         self.linear = 1 + len(self.terms)
-        self.shift = _single(np.concatenate([[0.0], centres, mean[levels]]))
+        self.shift = single(np.concatenate([[0.0], centres, mean[levels]]))
         units = np.concatenate([rulers[:, 1], np.ones(len(levels))])
-        self.scale = _single(np.append(1.0, (units / deviation[self.terms]).clip(max=1e15)))
+        self.scale = single(np.append(1.0, (units / deviation[self.terms]).clip(max=1e15)))
         # A mean over fewer rows moves further for the same sum.
         seen = before.mass.sum(axis=1)[self.terms]
-        self.weight = _single(np.append(0.0, LINEAR_WEIGHT / np.sqrt(np.maximum(seen, 0.05))))
+        self.weight = single(np.append(0.0, LINEAR_WEIGHT / np.sqrt(np.maximum(seen, 0.05))))
         self.is_smooth = np.array([not before.terms[at].binary for at in numbers], dtype=bool)
         # A copy of a covariate, in any units, must not add to its weight.
         firsts: dict[str, int] = {}
@@ -143,7 +152,7 @@ class Basis:
 
     @property
     def width(self) -> int:
-        return self.linear + len(self.ramp_rows) + len(self.waves)
+        return len(self.kinds)
 
     def pieces(self, length: int) -> list[slice]:
         return chunks(length, max(_CHUNK_ROWS, _CHUNK_CELLS // self.width))
@@ -158,17 +167,14 @@ class Basis:
         out[0] = 1
         out[1 : 1 + len(numbers)] = numbers
         out[1 + len(numbers) : self.linear] = codes.take(self.code_rows, axis=0) == self.levels
-        split = self.linear + len(self.ramp_rows)
-        ramps, waves = out[self.linear : split], out[split:]
-        if len(ramps):
-            numbers.take(self.ramp_rows, axis=0, out=ramps, mode="clip")
-            ramps.clip(*self.knots, out=ramps)
-        if len(waves):
-            np.cos(np.matmul(self.waves, out[: self.linear], out=waves), out=waves)
+        start = self.linear
+        for block in self.blocks:
+            block.fill(out[start : (start := start + len(block.scale))], out[: self.linear], rows)
         return out
 
     def hold(self, cells: int) -> None:
         """Keep this many cells of features between passes, for a caller that will make many."""
+        self._held: dict[tuple[int, int], Array] = {}
         self._room = cells
 
     def piece(self, rows: slice) -> Array:
@@ -194,76 +200,82 @@ class Basis:
 
         total = np.concatenate(spread(squares, self.pieces(len(self)), len(self) * self.width))
         for wide in self.wide:
-            total += np.append(wide.scale**2 / len(wide.terms), 0).astype(np.float32)[wide.codes]
+            total += np.append(wide.scale**2 / len(wide.share), 0).astype(np.float32)[wide.codes]
         return np.sqrt(1 + total / self.linear)
 
-    def _add_kernel(self, seed: int, exact_mean: bool) -> None:
+    @cached_property
+    def target_sample(self) -> Array:
         start, stop = self.target.start, self.target.stop
-        sample = np.arange(start, stop, (stop - start) // _SAMPLE + 1)
-        self._add_waves(sample, seed)
-        self._add_ramps(sample)
-        raw, weights = self.raw(sample)[self.linear :], self.weights[sample].astype(float)
-        mean = raw @ weights / weights.sum()
-        deviation = np.sqrt((raw - mean[:, None]) ** 2 @ weights / weights.sum())
-        if exact_mean and len(sample) < stop - start:
+        return np.arange(start, stop, (stop - start) // _SAMPLE + 1)
+
+    def _copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.hold(0)
+        return twin
+
+    def only(self, *kinds: str) -> Self:
+        """The linear features, and the blocks of these kinds."""
+        twin, used = self._copy(), np.isin(self.kinds, ["linear", *kinds])
+        twin.blocks = tuple(block for block in self.blocks if block.kind in kinds)
+        twin.kinds, twin.shift = self.kinds[used], self.shift[used]
+        twin.scale, twin.weight = self.scale[used], self.weight[used]
+        return twin
+
+    def extended(
+        self,
+        block: FeatureBlock,
+        *,
+        variance: float | None = None,
+        gain: float = 0.0,
+        weights: Array | None = None,
+        emphasis: Callable[[Array], Array] | None = None,
+    ) -> Self:
+        """Add features that have this total `variance` in the target, or else each this `gain`.
+
+        They are centred on the target's rows, as weighted by `weights` if those are given.
+        `emphasis` gives a further factor on each gain, from the feature's variance.
+        """
+        if not len(scale := block.scale):
+            return self
+        weights = self.weights if weights is None else weights
+        alone, sample = self.only(), self.target_sample
+        alone.blocks, alone.kinds = (block,), np.append(alone.kinds, [block.kind] * len(scale))
+        raw, mass = alone.raw(sample)[self.linear :], weights[sample].astype(float)
+        mean = raw @ mass / mass.sum()
+        variances = (raw - mean[:, None]) ** 2 @ mass / mass.sum() * scale**2
+        if variance is not None:
+            gain = (variance / variances.sum()) ** 0.5 if variances.sum() > 1e-6 else 0.0
+        gains = gain * (np.ones(len(scale)) if emphasis is None else emphasis(variances))
+        start, stop = self.target.start, self.target.stop
+        if self._exact_centres and len(sample) < stop - start:
+            near = mean.astype(np.float32)[:, None]  # taken out, or long sums would lose digits
 
             def total(part: slice) -> Array:
                 rows = slice(start + part.start, start + part.stop)
-                return (self.raw(rows)[self.linear :] @ self.weights[rows]).astype(float)
+                return (alone.raw(rows)[self.linear :] - near) @ weights[rows]
 
-            totals = spread(total, self.pieces(stop - start), (stop - start) * self.width)
-            mean = np.sum(totals, axis=0) / self.weights[self.target].sum(dtype=float)
+            totals = spread(total, alone.pieces(stop - start), (stop - start) * alone.width)
+            mean = near[:, 0] + np.sum(totals, axis=0, dtype=float) / weights[self.target].sum(
+                dtype=float
+            )
 
-        rise = np.diff(self.knots[:, :, 0].astype(float), axis=0)[0]
-        scale = np.concatenate([1 / rise, np.ones(len(self.waves))])
-        weight = np.zeros(len(scale))
-        for run in (slice(0, len(rise)), slice(len(rise), None)):
-            if (length := np.linalg.norm((deviation * scale)[run])) > 1e-3:
-                weight[run] = _BLOCK_WEIGHT / length
-        self.shift = np.concatenate([self.shift, _single(mean)])
-        self.scale = np.concatenate([self.scale, _single(scale)])
-        self.weight = np.concatenate([self.weight, _single(weight)])
+        twin = self._copy()
+        twin.blocks = (*self.blocks, block)
+        twin.kinds = np.append(self.kinds, alone.kinds[self.linear :])
+        twin.shift = np.append(self.shift, single(mean))
+        twin.scale = np.append(self.scale, single(scale))
+        twin.weight = np.append(self.weight, single(gains))
+        return twin
 
-    def _add_ramps(self, sample: Array) -> None:
-        smooth = np.flatnonzero(self.is_smooth & (self.weight[1 : 1 + len(self.numbers)] > 0))
-        count = min(_RAMPS, 3 + len(sample) // 32, _MOST_RAMPS // max(len(smooth), 1) - 2)
-        rows, knots = [], []
-        for row in smooth.tolist() if count > 0 else ():
-            values = self.numbers[row].take(sample)
-            values = np.sort(values[~self.gaps[row][sample]] if row in self.gaps else values)
-            if not len(values):
-                continue
-            # The ends stop short of the extremes, so that an outlier does not flatten a ramp.
-            places = np.linspace(0.01, 0.99, count + 1) * len(values)
-            edges = sorted(set(values[places.astype(int)].tolist()))
-            if len(edges) > 1:
-                # A steep ramp past each end counts the rows that lie outside the target's range.
-                below, above = (edges[1] - edges[0]) / 8, (edges[-1] - edges[-2]) / 8
-                edges = _single(np.array([edges[0] - below, *edges, edges[-1] + above])).tolist()
-            steps = [(low, high) for low, high in pairwise(edges) if high - low > 1e-20]
-            rows += [row] * len(steps)
-            knots += steps
-        self.ramp_rows = np.array(rows, dtype=np.intp)
-        self.knots = np.array(knots, dtype=np.float32).reshape(-1, 2).T.copy()[:, :, None]
-
-    def _add_waves(self, sample: Array, seed: int) -> None:
-        used = np.flatnonzero(self.weight)
-        standard = self.standard(sample)[used]
-        if not len(standard):
-            return
-        random = np.random.default_rng(seed)
-        first, second = random.integers(standard.shape[1], size=(2, 1_000))
-        distances = ((standard[:, first] - standard[:, second]).astype(float) ** 2).sum(axis=0)
-        apart = distances[distances > 0]
-        bandwidth = np.sqrt(np.median(apart) / 2) if len(apart) else 1.0
-        count = min(_WAVES, 24 + len(self) // 16, 12 * len(standard))
-        slopes = np.zeros((count, self.linear))
-        slopes[:, used] = random.standard_normal((count, len(used))) / max(bandwidth, 0.1)
-        slopes *= self.scale
-        slopes[:, 0] = np.pi * np.arange(count) / count - slopes @ self.shift
-        self.waves = slopes.astype(np.float32)
+    def with_wide(self, codes: Array, gain: float, weights: Array) -> Self:
+        """Add an indicator for each code, centred on the target's rows with these weights."""
+        mass = np.bincount(codes[self.target], weights[self.target], codes.max() + 1)
+        scale = np.full(len(mass), gain / LINEAR_WEIGHT)
+        twin = self._copy()
+        twin.wide = [*self.wide, Wide(codes, None, single(mass / mass.sum()), scale)]
+        return twin
 
 
-def _single(values: Array) -> Array:
+def single(values: Array) -> Array:
     """Round to float32, which absorbs the last-digit noise of sums taken in another order."""
     return values.astype(np.float32).astype(float)

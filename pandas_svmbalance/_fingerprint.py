@@ -1,26 +1,32 @@
 """One hash of each row's values: it fixes the order of work and recognises a matched frame.
 
 Numbers are hashed as float32 distances from a point near their median, in units of their range.
-That form does not depend on units, and it survives the last-digit noise of a CSV file.
+That form does not depend on units, and it survives the last-digit noise of a CSV file. Columns and
+levels enter in an order that their contents decide, so their labels and order do not matter either.
 """
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ._columns import level_name, recode
+from ._columns import recode
+from ._guards import MAX_LEVELS
 from ._study import Array, Column, Study
 from ._threads import chunks, spread
 
 Ruler = tuple[float, float]  # origin and unit
+# For the treatment, each covariate and each exact column: its place, then those of its levels.
+Ranks = tuple[tuple[int, ...], ...]
 
 _OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
 _CHUNK = 100_000
+_MOST_REFINEMENTS = 2
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,22 @@ class Coded:
     """A study's columns in 32 bits each: treatment, covariates, exact columns, weights."""
 
     rulers: tuple[Ruler | None, ...]  # None for arms and categories
+    ranks: Ranks
     words: list[Array]
     hashes: Array
 
     @classmethod
-    def of(cls, study: Study, rulers: tuple[Ruler | None, ...] | None = None) -> Self:
+    def of(
+        cls,
+        study: Study,
+        rulers: tuple[Ruler | None, ...] | None = None,
+        ranks: Ranks | None = None,
+    ) -> Self:
+        """Code a study afresh, or with the `rulers` and `ranks` that an earlier match stored."""
         columns = _columns(study)
+        for at, column in enumerate(study.exact, start=1 + len(study.covariates)):
+            if len(column.levels) > MAX_LEVELS or (ranks and not ranks[at][1:]):
+                columns[at] = _by_name(column)
         cells = len(study) * len(columns)
         # One allocation gets huge pages, which are far cheaper to fill than many small ones.
         numbers = np.empty((len(columns), len(study)), dtype=np.float32)
@@ -46,19 +62,76 @@ class Coded:
             return ruler, _position(column.values, ruler, numbers[at])
 
         found, words = zip(*spread(encode, range(len(columns)), cells), strict=True)
-        multipliers = mix(np.arange(1, len(words) + 1, dtype=np.uint64) * _STEP) | np.uint64(1)
+        ranks = ranks or _rank_by_content(columns[: 1 + len(study.columns)], words)
+        places = np.arange(1, len(words) + 1, dtype=np.uint64)
+        ranked = list(words)
+        for at, (place, *levels) in enumerate(ranks):
+            places[at] = 1 + place
+            if levels:
+                ranked[at] = recode(words[at], levels)
+        return cls(found, ranks, list(words), _hash_rows(ranked, places * _STEP))
 
-        def combine(rows: slice) -> Array:
-            total = np.zeros(rows.stop - rows.start, dtype=np.uint64)
-            for word, multiplier in zip(words, multipliers, strict=True):
-                part = word[rows]
-                if part.dtype == np.float32 and np.isnan(part.min()):
-                    part = np.where(np.isnan(part), _GAP, part)
-                total += part.view(np.uint32) * multiplier
-            return mix(total)
+    def take(self, rows: Array) -> Self:
+        words = [word.take(rows) for word in self.words]
+        return replace(self, words=words, hashes=self.hashes.take(rows))
 
-        hashes = np.concatenate(spread(combine, chunks(len(study), _CHUNK), cells))
-        return cls(found, list(words), hashes)
+
+def _bits(word: Array) -> Array:
+    if word.dtype == np.float32 and np.isnan(word.min()):
+        word = np.where(np.isnan(word), _GAP, word)
+    return word.view(np.uint32)
+
+
+def _hash_rows(words: Sequence[Array], salts: Array) -> Array:
+    """A hash of each row. Columns with equal `salts` may trade values without changing it."""
+    multipliers, count = mix(salts) | np.uint64(1), len(words[0])
+
+    def combine(rows: slice) -> Array:
+        total = np.zeros(rows.stop - rows.start, dtype=np.uint64)
+        for word, multiplier in zip(words, multipliers, strict=True):
+            total += _bits(word[rows]) * multiplier
+        return mix(total)
+
+    return np.concatenate(spread(combine, chunks(count, _CHUNK), count * len(words)))
+
+
+def _rank_by_content(columns: list[Column], words: Sequence[Array]) -> Ranks:
+    """Order the columns, and the levels of each, by what they hold and not by their labels.
+
+    Each gets a digest of its values. Where two digests tie, as those of two indicators with equal
+    counts do, all are taken again with each value weighted by a hash of the rest of its row
+    (colour refinement). What still ties is interchangeable.
+    """
+    rows, context = len(words[0]), None
+
+    def digest(at: int) -> Array:
+        if not (count := len(columns[at].levels)):
+            bits = _bits(words[at])
+            return np.array([bits.sum(dtype=np.uint64) if context is None else bits @ context])
+        # These sums are whole numbers that a float holds exactly, so their order does not matter.
+        weights = None if context is None else context >> np.uint64(11 + rows.bit_length())
+        return mix(np.bincount(words[at] + 1, weights, count + 1)[1:].astype(np.uint64))
+
+    for rounds_left in range(_MOST_REFINEMENTS, -1, -1):
+        digests = spread(digest, range(len(columns)), rows * len(columns))
+        keys = np.array([found.sum() for found in digests[1:]])
+        if not rounds_left or all(len(np.unique(d)) == len(d) for d in (keys, *digests)):
+            break
+        neutral, salts = list(words), np.full(len(words), _STEP)
+        salts[0], salts[1 : len(columns)] = 1, keys
+        for at, found in enumerate(digests):
+            if columns[at].levels:
+                neutral[at] = np.append(found, np.uint64(0)).astype(np.uint32)[words[at]]
+        context = _hash_rows(neutral, salts)
+    places = [0, *(1 + place for place in _places(keys))]
+    return tuple(
+        (place, *(_places(found) if column.levels else ()))
+        for column, place, found in zip(columns, places, digests, strict=True)
+    )
+
+
+def _places(keys: Array) -> list[int]:
+    return np.argsort(np.argsort(keys, kind="stable")).tolist()
 
 
 def _position(values: Array, ruler: Ruler, out: Array) -> Array:
@@ -81,24 +154,15 @@ def fingerprint(hashes: Array) -> str:
     return f"{int(hashes.sum()):016x}"
 
 
-def arm_ranks(study: Study) -> Array:
-    """Arm numbers that do not depend on the order of a categorical's levels."""
-    arms = study.design.arms
-    names = list(range(2)) if len(arms) == 2 else [level_name(arm) for arm in arms]
-    return np.argsort(np.argsort(np.array(names))).astype(np.int32)
-
-
 def _columns(study: Study) -> list[Column]:
-    if study.design.is_dose:
-        treatment = Column(None, "number", study.treatment)
-    else:
-        treatment = Column(None, "category", arm_ranks(study).take(study.treatment))
+    arms = tuple(map(str, study.design.arms))
+    treatment = Column(None, "category" if arms else "number", study.treatment, arms)
     weights = [] if study.weights is None else [Column(None, "number", study.weights)]
-    return [treatment, *study.covariates, *map(_by_name, study.exact), *weights]
+    return [treatment, *study.columns, *weights]
 
 
 def _by_name(column: Column) -> Column:
-    """Code strata by a hash of their names, so that the record need not list them."""
+    """Code very many strata by a hash of their names, so that the record need not list them."""
     names = [zlib.crc32(level.encode(errors="replace")) >> 1 for level in column.levels]
     return Column(None, "category", recode(column.values, names))
 

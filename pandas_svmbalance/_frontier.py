@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ._columns import look_up
+from ._describe import describe
 from ._errors import OverlapError
-from ._match import describe
-from ._matching import Matcher, Subset
-from ._overlap import beyond_support
+from ._matching import Subset
+from ._preparation import prepare
 from ._progress import showing, tick
 from ._reading import read_study
 from ._recall import Match
@@ -36,9 +36,10 @@ def frontier(
     if outcome is not None:
         look_up(frame, outcome)
     with showing("Frontier", progress):
-        setup = Setup(study)
-        setup.basis.hold(_HELD_CELLS)
-        matcher = Matcher(setup, solver, with_ks=True)
+        matcher = prepare(study, solver, with_ks=True)
+        setup = matcher.setup
+        for basis in (held := set(map(setup.features, setup.solved_arms))):
+            basis.hold(_HELD_CELLS // len(held))
         chosen = matcher.choose("auto")
         nearest = min(matcher.ladder, key=lambda rung: abs(np.log(rung / chosen)))
         rows = []
@@ -53,14 +54,13 @@ def frontier(
             if subset is None:
                 continue
             row = {"penalty": penalty, **_balance(setup, subset), "gacv": gacv}
-            balanced = not (subset.breaches or beyond_support(setup, subset.after))
+            balanced = not (subset.breaches or matcher.searched(subset).regions)
             row |= {"balanced": balanced, "auto": penalty == chosen}
             if outcome is not None:
                 kept = setup.positions(subset.keep)
                 record = describe(setup, subset, kept, left_out, penalty, solver)
-                row |= _effect(
-                    Match(frame, record, study.take(kept), setup.coded.hashes[kept]), outcome
-                )
+                hashes = setup.population.coded.hashes[kept]
+                row |= _effect(Match(frame, record, setup.study.take(kept), hashes), outcome)
             rows.append(row)
     if not rows:
         matcher.match(chosen)  # raises, with the covariates at fault

@@ -1,7 +1,6 @@
 """Find the subset: solve, round, check the promise on whole rows, and insist on it if need be."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,31 +9,21 @@ from . import _overlap
 from ._arms import arm_part
 from ._balance import Balance
 from ._dose import dose_part
-from ._errors import DataError
+from ._errors import DataError, OverlapError
 from ._promise import Breach
 from ._reading import is_size, option
+from ._regions.joint import Imbalance, in_words
 from ._setup import Demands, Part, Setup
+from ._solution import Solution, relax_part, solve_part
 from ._solver.gacv import gacv
 from ._solver.path import Path
-from ._solver.problem import Problem
-from ._solver.relaxation import Relaxation, relax
-from ._solver.rounding import round_rows
 from ._study import Array
 from ._tightening import tightened
 
 _MOST_ATTEMPTS = 8
+_GROSS = 0.1  # the size of a region's imbalance at which a match is refused
 _FEWEST_DOSES = 4
 _SMALLEST_PENALTY = 1e-4  # stands in for zero: smaller ones would chase the features' round-off
-
-
-@dataclass(frozen=True)
-class Solution:
-    """One part's whole rows."""
-
-    part: Part
-    relaxation: Relaxation
-    keep: Array
-    mean: Array
 
 
 @dataclass(frozen=True)
@@ -44,6 +33,7 @@ class Subset:
     penalty: float | None  # None where the subset is simply the largest within the constraints
     after: Balance
     breaches: list[Breach]
+    regions: list[Imbalance] = field(default_factory=list)
 
 
 def read_penalty(given: Any) -> str | float:
@@ -60,10 +50,11 @@ def make_part(setup: Setup, arm: int | None, demands: Demands) -> Part:
 
 class Matcher:
     def __init__(self, setup: Setup, solver: str, with_ks: bool = False) -> None:
-        _overlap.check_separation(setup)
         self.setup, self.solver = setup, solver
-        self.with_ks = with_ks or setup.design.mode == "kernel"
+        self.is_kernel = setup.design.mode == "kernel"
+        self.with_ks = with_ks or self.is_kernel
         self._paths: list[tuple[Part, Path]] = []
+        self._attempts: dict[float, tuple[Subset | None, Subset | None]] = {}
 
     @property
     def paths(self) -> list[tuple[Part, Path]]:
@@ -73,77 +64,121 @@ class Matcher:
             self._paths = [(part, Path(part.problem)) for part in parts]
         return self._paths
 
+    def forget(self) -> None:
+        """Drop what was solved, after the features have changed."""
+        self._paths, self._attempts = [], {}
+
+    def shares(self) -> Array:
+        """Every row's share at the automatic penalty."""
+        share = np.ones(len(self.setup.basis), dtype=np.float32)
+        for part, path in self.paths:
+            share[part.rows] = path.shares(path.automatic).share
+        return share
+
     @property
     def ladder(self) -> list[float]:
         return max((path.ladder for _, path in self.paths), key=max)
 
     def gacv(self, penalty: float, solutions: list[Solution] | None = None) -> float:
         """The SVM's cross-validated loss per row, from its `solutions` if they are at hand."""
-        if solutions is None:
-            solved = [self._relax(path, penalty) for _, path in self.paths]
-        else:
-            solved = [(solution.part.problem, solution.relaxation) for solution in solutions]
-        weight = sum(part.problem.weights.sum(dtype=float) for part, _ in self.paths)
-        return float(sum(gacv(*parts, penalty) for parts in solved) / weight)
+        total = 0.0
+        for at, (part, path) in enumerate(self.paths):
+            own = self._own(at, penalty)
+            if solutions is not None:
+                shares = solutions[at].shares
+            else:
+                shares = (
+                    path.shares(own)
+                    if self.is_kernel
+                    else relax_part(self.setup, self.solver, part, path, own)[1]
+                )
+            total += gacv(path.at(own)[0], shares.margins, shares.share, own)
+        return total / sum(float(part.problem.weights.sum(dtype=float)) for part, _ in self.paths)
 
     def choose(self, rule: str | float) -> float:
         if rule == "gacv":
             return min(self.ladder, key=self.gacv)
         if rule == "auto":
-            # The arm that is hardest to balance already sets the size of the error.
-            return max(path.automatic() for _, path in self.paths)
+            return max(path.automatic for _, path in self.paths)
         return float(rule)
+
+    def _own(self, at: int, penalty: float) -> float:
+        """One arm's penalty, when that of the arm which is hardest to balance is `penalty`.
+
+        In kernel mode the others keep theirs in proportion, or that arm would loosen them all.
+        """
+        if self.is_kernel and (own := self.paths[at][1].automatic) != (top := self.choose("auto")):
+            penalty = own if penalty == top else own * penalty / top
+        return max(penalty, _SMALLEST_PENALTY)
 
     def match(self, rule: str | float) -> Subset:
         """A subset that keeps the promise, or an OverlapError."""
         design = self.setup.design
         largest = rule == "auto" and design.mode == "linear" and design.tolerance is not None
-        found = self._insist(None, None) if largest else None
+        if largest and (found := self._insist(None, None)):
+            return found
+        penalty = self.choose(rule)
+        first, found = self.attempt(penalty)
+        if found is None and penalty > 0 and not largest:
+            found = self._loosest(first)
         if found is None:
-            penalty = self.choose(rule)
-            first = found = self.unconstrained(penalty)
-            if first is None or first.breaches:
-                found = self._insist(penalty, first)
-            if found is None and penalty > 0 and not largest:
-                found = self._insist(None, first)
-            if found is None:
-                raise _overlap.refusal(self.setup, first.breaches if first else [], penalty == 0)
-        if beyond := _overlap.beyond_support(self.setup, found.after):
-            raise _overlap.refusal(self.setup, beyond, exact_method=False)
+            raise self._refusal(first, exact_method=penalty == 0)
+        if found.regions and penalty > (auto := self.choose("auto")):
+            # No constraint can hold every region, so the penalty comes down until they are gone.
+            for lower in [*(rung for rung in self.ladder[::-1] if auto < rung < penalty), auto]:
+                if (tighter := self.attempt(lower)[1]) and (lower == auto or not tighter.regions):
+                    found = replace(tighter, penalty=penalty)
+                    break
+        if gross := [imbalance for imbalance in found.regions if imbalance.size > _GROSS]:
+            raise OverlapError(
+                f"No balanced subset was found for estimand={design.estimand!r}. The closest "
+                f"leaves {in_words(gross, self.setup.study)}. Filter those rows out, or try fewer "
+                "covariates."
+            )
         return found
+
+    def attempt(self, penalty: float) -> tuple[Subset | None, Subset | None]:
+        """The SVM's own subset at this penalty, and the nearest one within the tolerance."""
+        if penalty not in self._attempts:
+            first = self.unconstrained(penalty)
+            found = self._insist(penalty, first) if first is None or first.breaches else first
+            self._attempts[penalty] = first, found and self.searched(found)
+        return self._attempts[penalty]
+
+    def searched(self, subset: Subset) -> Subset:
+        """The subset with any regions that break the joint promise, which is kernel mode's."""
+        if not self.is_kernel:
+            return subset
+        return replace(subset, regions=self.setup.unbalanced(subset.keep))
+
+    def _loosest(self, first: Subset | None) -> Subset | None:
+        """Any subset within the tolerance, unless an experiment of its size would be closer."""
+        setup, design = self.setup, self.setup.design
+        if (found := self._insist(None, first)) is None:
+            return None
+        after = found.after
+        gaps = after.corr.T if design.is_dose else after.smd(setup.before.scale(design))
+        chance = (1 / np.sort(after.size.max(axis=0))[:2]).sum()
+        is_close = np.mean((gaps * setup.promise.binding) ** 2) <= chance
+        return self.searched(found) if is_close else None
+
+    def _refusal(self, closest: Subset | None, exact_method: bool) -> OverlapError:
+        setup, design = self.setup, self.setup.design
+        lead, breaches = "The closest subset leaves", closest.breaches if closest else []
+        if not breaches:
+            lead, breaches = "Before matching, the worst are", setup.promise.breaches(setup.before)
+        may_trim = not design.trim and not design.is_dose
+        return _overlap.refusal(
+            design, setup.names, breaches, lead, exact_method=exact_method, may_trim=may_trim
+        )
 
     def unconstrained(self, penalty: float) -> Subset | None:
         """The SVM's subset at this penalty, whether or not it keeps the promise."""
-        solutions = [self._solve(part, path, penalty) for part, path in self.paths]
+        solutions = [
+            solve_part(self.setup, self.solver, *pair, self._own(at, penalty))
+            for at, pair in enumerate(self.paths)
+        ]
         return self._judge(solutions, penalty)
-
-    def _solve(self, part: Part, path: Path, penalty: float | None) -> Solution | None:
-        penalty = path.anchor if penalty is None else max(penalty, _SMALLEST_PENALTY)
-        problem, relaxation = self._relax(path, penalty)
-        rounded = round_rows(problem, relaxation, penalty)
-        return rounded and Solution(replace(part, problem=problem), relaxation, *rounded)
-
-    def _relax(self, path: Path, penalty: float) -> tuple[Problem, Relaxation]:
-        problem, point = path.at(penalty)
-        relaxation = relax(problem, penalty, point, self.solver)
-        for _ in range(3):
-            if (weights := self._without_levers(problem, relaxation)) is None:
-                break
-            problem, point = Path(replace(problem, weights=weights)).at(penalty)
-            relaxation = replace(
-                relax(problem, penalty, point, self.solver), bound=relaxation.bound
-            )
-        return problem, relaxation
-
-    def _without_levers(self, problem: Problem, relaxation: Relaxation) -> Array | None:
-        """Bar extreme rows if a sliver of one holds the balance up, as no whole row could."""
-        rows = relaxation.open_rows
-        far = max(10, 0.2 * relaxation.kept) / math.sqrt(self.setup.basis.linear)
-        slivers = rows[(relaxation.share[rows] > 1e-12) & (relaxation.share[rows] < 0.5)]
-        if not (problem.leverage[slivers] > far).any():
-            return None
-        weights = np.where((problem.leverage > far) & (relaxation.share < 0.5), 0, problem.weights)
-        return weights if np.count_nonzero(weights) > 1 else None
 
     def _judge(self, found: list[Solution | None], penalty: float | None) -> Subset | None:
         setup, design = self.setup, self.setup.design
@@ -153,6 +188,8 @@ class Matcher:
         keep = np.ones(len(setup.basis), dtype=bool)
         for solution in solutions:
             keep[solution.part.rows] = solution.keep
+        if not setup.holds_strata(keep):
+            return None
         treatment = setup.basis.treatment.take(np.flatnonzero(keep))
         if design.is_dose:
             if len(treatment) < _FEWEST_DOSES or treatment.min() == treatment.max():
@@ -164,7 +201,7 @@ class Matcher:
 
     def _insist(self, penalty: float | None, last: Subset | None) -> Subset | None:
         """Solve with the promise as constraints, tightening those that whole rows still break."""
-        demands = Demands(penalised=penalty is not None, radius=self.setup.promise.limits)
+        demands = Demands(penalised=penalty is not None, radius=self.setup.promise.constraints)
         for attempt in range(_MOST_ATTEMPTS):
             if last is not None:
                 demands = tightened(self.setup, demands, last.keep, last.after, attempt)
@@ -178,7 +215,8 @@ class Matcher:
 
         def solve(arm: int | None, demands: Demands) -> Solution | None:
             part = make_part(setup, arm, demands)
-            return self._solve(part, Path(part.problem), penalty)
+            own = None if penalty is None else self._own(setup.solved_arms.index(arm), penalty)
+            return solve_part(self.setup, self.solver, part, Path(part.problem), own)
 
         if len(setup.solved_arms) == 1:
             return [solve(setup.solved_arms[0], demands)]

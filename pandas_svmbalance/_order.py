@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._fingerprint import arm_ranks, mix
+from ._fingerprint import Coded
 from ._study import Array, Study
 from ._threads import chunks, spread
 
@@ -13,13 +13,13 @@ _BLOCK_BITS = 20  # 2**20 values of a column stay in the cache
 class Order:
     """Rows by hash; arm by arm, where each arm is solved apart."""
 
-    def __init__(self, study: Study, hashes: Array) -> None:
-        design = study.design
+    def __init__(self, study: Study, coded: Coded) -> None:
+        design, hashes = study.design, coded.hashes
         by_arm = not design.is_dose and design.estimand != "overlap"
-        arms = arm_ranks(study).astype(np.uint64) << np.uint64(58)
+        arms = np.array(coded.ranks[0][1:], dtype=np.uint64) << np.uint64(58)
 
         def key(rows: slice) -> Array:
-            keys = mix(hashes[rows] + np.uint64(design.random_state % 2**64))
+            keys = hashes[rows]
             return keys >> np.uint64(6) | arms.take(study.treatment[rows]) if by_arm else keys
 
         keys = np.concatenate(spread(key, chunks(len(hashes), _CHUNK), 4 * len(hashes)))

@@ -52,7 +52,7 @@ class Products:
         spread(fill, self.basis.pieces(len(rows)), dense.size)
         return Block(dense, None if self.sparse is None else self._sparse[rows])
 
-    def sweep(self, b: Array, level: float, rule: Rule | None) -> tuple[Array, Array]:
+    def sweep(self, b: Array, level: Array | float, rule: Rule | None) -> tuple[Array, Array]:
         # The products are never formed: each factor gets one row of coefficients on the sources.
         width, length = len(self.source), self.rows.stop - self.rows.start
         table = np.zeros((1 if self.factors is None else len(self.factors), len(self.shift)))

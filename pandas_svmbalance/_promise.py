@@ -1,17 +1,17 @@
 """The promise of balance, checked on whole rows in the table's own terms."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ._balance import Balance, standardise
-from ._study import DEFAULT_TOLERANCE, Array, Design, Study
+from ._study import DEFAULT_TOLERANCE, Array, Design
 
 KS_LIMIT = 0.1
 _KS_CHANCE = 1.358  # the two-sample test's critical value at 5%
-_STRAY_ROWS = 5
-_STRAY_SHARE = 0.05
+_NO_LIMIT = 100.0
 _ROUNDOFF = 1e-12
 
 
@@ -26,22 +26,41 @@ class Breach(NamedTuple):
 class Promise:
     design: Design
     before: Balance
-    excused: tuple[int, ...]  # terms that only a few stray rows hold
+    excused: tuple[int, ...]  # terms that rows without counterparts, or thin strata, may unbalance
+    leeway: Array | float = np.inf  # how far past the tolerance those terms' SMDs may go
 
     @property
     def limits(self) -> Array:
         """The tolerance of each term."""
-        limits = self.design.limits
+        limits = self.design.limits + (DEFAULT_TOLERANCE,) * len(self.design.exact)
         return np.array([limits[term.covariate] for term in self.before.terms])
+
+    @cached_property
+    def binding(self) -> Array:
+        """Which terms the promise covers. An exact column has its strata instead."""
+        covered = np.array([t.covariate < len(self.design.covariates) for t in self.before.terms])
+        covered[list(self.excused)] = False
+        return covered
+
+    @cached_property
+    def constraints(self) -> Array:
+        """The tolerance of each term, with the leeway of one that is excused."""
+        return np.where(self.binding, self.limits, np.minimum(self.limits + self.leeway, _NO_LIMIT))
 
     @property
     def drift_limits(self) -> Array:
         """How far an arm may be from the whole sample, and still stand for it."""
-        return np.maximum(self.limits, DEFAULT_TOLERANCE)
+        return np.maximum(self.constraints, DEFAULT_TOLERANCE)
 
     def breaches(self, after: Balance) -> list[Breach]:
         """What these rows break, worst first. Nothing, for every subset that is returned."""
-        found = [breach for breach in self._all(after) if breach.term not in self.excused]
+        found = []
+        for breach in self._all(after):
+            limit = float(self.constraints[breach.term])
+            if self.binding[breach.term]:
+                found.append(breach)
+            elif breach.statistic == "SMD" and breach.value > limit + _ROUNDOFF:
+                found.append(breach._replace(limit=limit))
         return sorted(found, key=lambda breach: breach.limit - breach.value)
 
     def pardoned(self, after: Balance) -> list[int]:
@@ -73,38 +92,3 @@ def ks_limits(size: Array) -> Array:
     first, second = np.triu_indices(size.shape[1], 1)
     inverse = 1 / np.maximum(size, 1)
     return np.maximum(KS_LIMIT, _KS_CHANCE * np.sqrt(inverse[:, first] + inverse[:, second]))
-
-
-def find_strays(study: Study, before: Balance) -> tuple[int, ...]:
-    """Levels and gaps that one arm lacks, and that too few rows hold to refuse the study for."""
-    design = study.design
-    if design.is_dose or design.estimand == "overlap":
-        return ()
-    needed = range(len(design.arms)) if design.target is None else [design.target]
-    allowance = _STRAY_SHARE * np.bincount(study.treatment)
-    candidates = []
-    for at in np.flatnonzero(((before.variance == 0) & (before.mass > 0)).any(axis=1)).tolist():
-        term = before.terms[at]
-        if not term.binary:
-            continue
-        column = study.covariates[term.covariate]
-        usual = before.mean[at, np.flatnonzero(before.variance[at] == 0)[0]]
-        if term.level is None:
-            unusual = (column.values != usual) & ~column.missing
-        else:
-            holds = column.values == term.level if column.is_category else column.missing
-            unusual = holds != usual
-        rows = np.flatnonzero(unusual)
-        rows = rows[np.isin(study.treatment[rows], needed)]
-        if len(rows) and np.bincount(study.treatment[rows]).max() < _STRAY_ROWS:
-            candidates.append((at, rows))
-
-    excused: list[int] = []
-    strays = np.empty(0, dtype=np.intp)
-    # The commonest strays upset the table most, so they have first call on the allowance.
-    for at, rows in sorted(candidates, key=lambda candidate: -len(candidate[1])):
-        together = np.union1d(strays, rows)
-        if (np.bincount(study.treatment[together], minlength=len(allowance)) <= allowance).all():
-            strays = together
-            excused.append(at)
-    return tuple(sorted(excused))

@@ -47,6 +47,7 @@ def read_study(
     tolerance: Any = None,
     exact: Any = None,
     sample_weight: Hashable | None = None,
+    trim: bool = False,
     random_state: int = 0,
 ) -> tuple[Study, dict[str, int]]:
     """The study, and how many rows were left out of it for each reason."""
@@ -55,6 +56,8 @@ def read_study(
         treatment_type = option("treatment_type", treatment_type, ("arms", "dose"))
     if not isinstance(random_state, Integral) or int(random_state) < 0:
         raise DataError(f"random_state={random_state!r} must be a whole number, zero or more.")
+    if not isinstance(trim, bool | np.bool_):
+        raise DataError(f"trim={trim!r} must be True or False.")
     treatment, sample_weight = plain_label(treatment), plain_label(sample_weight)
     labels, strata = as_labels(frame, covariates), as_labels(frame, exact)
     _guards.check_shape(len(frame), len(labels))
@@ -82,6 +85,7 @@ def read_study(
         sample_weight=sample_weight,
         random_state=int(random_state),
         zero_mass=not arms and _has_zero_mass(values),
+        trim=bool(trim),
     )
     columns = read_covariates(on_rows(series[label], rows) for label in labels)
     cells = tuple(read_exact(on_rows(series[label], rows)) for label in strata)

@@ -15,8 +15,11 @@ from ._fingerprint import Coded, fingerprint
 from ._labels import has_column, look_up
 from ._reading import on_rows, usable_rows
 from ._record import KEY, Record, loads, stored_label
+from ._regions.grid import Scope
+from ._regions.joint import Imbalance, unbalanced_regions
 from ._study import Array, Column, Design, Study
 from ._treatment import Treatment
+from ._unmatched import known_rows
 
 _REMATCH = "Its numbers would no longer describe these rows: match again, on the data as it is now."
 _CSV = (
@@ -33,7 +36,9 @@ class Origin:
     index: pd.Index
     hashes: Array  # of the usable rows, in their order
     kept: Array  # positions among the usable rows
-    scores: Array
+    scores: Array  # NaN for a row that was trimmed
+    shares: Array
+    bands: dict[int | None, float]  # for each solved arm, the width of scores that are partly kept
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,17 @@ class Match:
 
     @property
     def names(self) -> list[object]:
-        return term_names(self.record.before.terms, self.study.covariates)
+        return term_names(self.record.before.terms, self.study.columns)
+
+    @cached_property
+    def regions(self) -> list[Imbalance]:
+        """The regions whose share of the kept rows differs between arms beyond chance."""
+        study, record = self.study, self.record
+        scope = Scope.of(study, record.before, record.ranks)
+        mass = np.ones(len(study)) if study.weights is None else study.weights
+        return unbalanced_regions(
+            scope, study, self.order, mass, known_rows(study, record.unmatched)
+        )
 
 
 # pandas 3 builds a new accessor at every access, and frames cannot be hashed.
@@ -141,7 +156,10 @@ def _reread(frame: pd.DataFrame, record: Record) -> tuple[Study, Array]:
             _as_recorded(on_rows(found[stored], rows), kind, levels)
             for stored, kind, levels in described
         )
-        exact = tuple(read_category(on_rows(found[stored], rows)) for stored in design.exact)
+        exact = tuple(
+            _as_recorded(on_rows(found[stored], rows), "category", levels)
+            for stored, levels in zip(design.exact, record.exact_levels, strict=True)
+        )
     except DataError as error:
         raise StaleMatchError(
             f"This frame was edited after it was matched. {error} {_REMATCH} {_CSV}"
@@ -154,7 +172,7 @@ def _reread(frame: pd.DataFrame, record: Record) -> tuple[Study, Array]:
         sample_weight=None if weight is None else weight.name,
     )
     study = Study(design, rows, treatment, covariates, exact, weights)
-    return study, Coded.of(study, record.rulers).hashes
+    return study, Coded.of(study, record.rulers, record.ranks).hashes
 
 
 def _labels(design: Design) -> list[Hashable]:
@@ -181,9 +199,11 @@ def _text(label: Hashable) -> str:
     return str(tuple(map(str, label)) if isinstance(label, tuple) else label)
 
 
-def _as_recorded(series: pd.Series, kind: str, levels: tuple[str, ...]) -> Column:
+def _as_recorded(series: pd.Series, kind: str, levels: tuple[str, ...] | None) -> Column:
     if kind == "category":
         column = read_category(series)
+        if levels is None:
+            return column
         position = {level: at for at, level in enumerate(levels)}
         if new := [level for level in column.levels if level not in position]:
             raise DataError(f"Column {series.name!r} has the new value {new[0]!r}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +58,7 @@ class Design:
     sample_weight: Hashable | None
     random_state: int
     zero_mass: bool = False  # a dose that is zero for many rows
+    trim: bool = False  # whether rows without counterparts may leave the target population
 
     @property
     def is_dose(self) -> bool:
@@ -87,6 +89,11 @@ class Study:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The covariates, then the exact columns."""
+        return self.covariates + self.exact
+
     def take(self, rows: Array) -> Self:
         """The study on some of its rows, given by position."""
         return replace(
@@ -98,16 +105,34 @@ class Study:
             weights=None if self.weights is None else self.weights.take(rows),
         )
 
+    def arm_sizes(self, rows: Array | slice = slice(None)) -> Array:
+        """How many of these rows each arm has; one number for a dose."""
+        treatment, arms = self.treatment[rows], len(self.design.arms)
+        return np.bincount(treatment, minlength=arms) if arms else np.array([len(treatment)])
+
     def dose_spread(self) -> tuple[float, float, float, float]:
         """The dose's mean, standard deviation, minimum and maximum."""
         dose = self.treatment
         mean, variance = np.average(dose, weights=self.weights), np.cov(dose, aweights=self.weights)
         return float(mean), float(np.sqrt(variance)), float(dose.min()), float(dose.max())
 
+    @cached_property
     def strata(self) -> Array:
-        """Number the joint strata of the exact columns from zero."""
+        """Each row's joint stratum of the exact columns, numbered from zero."""
         codes = np.zeros(len(self), dtype=np.intp)
         for column in self.exact:
             joint = codes * (len(column.levels) + 1) + column.values + 1
             codes = np.unique(joint, return_inverse=True)[1]
         return codes
+
+    @cached_property
+    def stratified(self) -> list[int]:
+        """The covariates that have one value in each exact stratum, and so are settled by them."""
+        if not self.exact:
+            return []
+        fellow = np.unique(self.strata, return_index=True)[1][self.strata]
+        return [
+            at
+            for at, column in enumerate(self.covariates)
+            if np.array_equal(column.values, column.values[fellow], equal_nan=True)
+        ]

@@ -13,12 +13,16 @@ from ._dependence import nonlinear_dependence
 from ._errors import listing
 from ._promise import KS_LIMIT
 from ._recall import Match
+from ._regions import joint
+from ._regions.wording import describe
 from ._study import Array, Design
+from ._unmatched import Unmatched, in_words
 
 Grid = list[list[str]]  # a header row, then rows that each begin with their name
 
 _WIDTH = 88
 _LONGEST_LABEL = 28
+_NAMED_RANGE = 0.015  # of the target population
 STATISTICS = {
     "smd": "|SMD|",
     "ks": "KS distance",
@@ -50,11 +54,17 @@ class Summary:
         The most rows that any subset within the tolerance could have, where that is known.
     no_treatment, zero_weight : int
         Rows left out before matching. They are not counted in `rows`.
-    strata, strata_dropped : int
-    strata_dropped_names : tuple of str
+    strata, strata_dropped, strata_thin : int
+        A thin stratum keeps all its rows of an arm, and still has less than its share.
+    strata_dropped_names, strata_thin_names : tuple of str
         The first few.
     strays : tuple
-        Rows of the balance table that miss the promise, because too few rows hold them.
+        Rows of the balance table that miss the promise, through rows without counterparts or
+        uneven strata.
+    regions : DataFrame
+        The regions of the covariates in which the kept rows are unbalanced beyond chance.
+    unmatched, trimmed : DataFrame
+        The groups of rows without counterparts that were kept, and those that were dropped.
     """
 
     design: Design
@@ -69,11 +79,18 @@ class Summary:
     strata: int
     strata_dropped: int
     strata_dropped_names: tuple[str, ...]
+    strata_thin: int
+    strata_thin_names: tuple[str, ...]
     strays: tuple[object, ...]
+    regions: pd.DataFrame
+    unmatched: pd.DataFrame
+    trimmed: pd.DataFrame
+    is_drawn: bool  # whether the rows were drawn from shares, under the joint promise
+    notes: dict[str, str]  # the last three tables in words, by heading
 
     @property
     def estimand(self) -> str:
-        return self.design.estimand
+        return self.design.estimand + " (trimmed)" * bool(len(self.trimmed))
 
     @property
     def population(self) -> str:
@@ -86,6 +103,7 @@ class Summary:
             whom = "the whole sample"
         else:
             whom = "the kept rows only, who may differ from the whole sample"
+        whom += ", less those without counterparts" * bool(len(self.trimmed))
         return whom + (", as weighted" if design.sample_weight is not None else "")
 
     @property
@@ -97,7 +115,8 @@ class Summary:
         text = f"every {STATISTICS['corr' if design.is_dose else 'smd']} within {limit}"
         if design.mode == "kernel" and not design.is_dose:
             text += f", and every KS distance within {KS_LIMIT:g} or what chance allows"
-        return text + (", for each pair of arms" if len(design.arms) > 2 else "")
+        text += ", for each pair of arms" * (len(design.arms) > 2)
+        return text + "; and no region of the covariates unbalanced beyond chance" * self.is_drawn
 
     @property
     def left_out(self) -> str:
@@ -129,6 +148,7 @@ class Summary:
 
 def summarise(match: Match) -> Summary:
     record = match.record
+    unmatched = list(filter(_is_worth_naming, record.unmatched))
     return Summary(
         design=match.study.design,
         rows=_rows(match),
@@ -143,7 +163,52 @@ def summarise(match: Match) -> Summary:
         strata_dropped=record.strata_dropped,
         strata_dropped_names=record.strata_dropped_names,
         strays=tuple(match.names[term] for term in record.promise.pardoned(match.after)),
+        strata_thin=record.strata_thin,
+        strata_thin_names=record.strata_thin_names,
+        regions=_regions(match),
+        unmatched=_groups(unmatched, record.design),
+        trimmed=_groups(record.trimmed, record.design),
+        is_drawn=record.joint,
+        notes=_notes(match, unmatched),
     )
+
+
+def _is_worth_naming(group: Unmatched) -> bool:
+    """A search can always find some empty combination, but an empty range is a plain fact."""
+    is_range = group.region is not None and len(group.region.covariates) == 1
+    return group.standing != "suspect" or (is_range and group.share >= _NAMED_RANGE)
+
+
+def _regions(match: Match) -> pd.DataFrame:
+    arms = match.record.design.arms
+    values = ["share", "share_of_others"] if arms else ["mean_dose", "mean_dose_elsewhere"]
+    rows = [
+        (describe(region, match.study), None if arm is None else arms[arm], *found, z, limit)
+        for region, (arm, _), found, z, limit, _ in match.regions
+    ]
+    table = pd.DataFrame(rows, columns=["region", "arm", *values, "z", "limit"])
+    return table if arms else table.drop(columns="arm")
+
+
+def _groups(groups: Iterable[Unmatched], design: Design) -> pd.DataFrame:
+    rows = [
+        (g.name, g.rows, g.share, None if g.arm is None else design.arms[g.arm], g.counterparts)
+        for g in groups
+    ]
+    return pd.DataFrame(rows, columns=["region", "rows", "share", "lacking_arm", "counterparts"])
+
+
+def _notes(match: Match, unmatched: list[Unmatched]) -> dict[str, str]:
+    record, design = match.record, match.record.design
+    together = "no region of the covariates is unbalanced beyond chance"
+    if match.regions:
+        together = f"unbalanced beyond chance: {joint.in_words(match.regions, match.study)}"
+    notes = {
+        "Trimmed": in_words(record.trimmed, design),
+        "No counterparts": in_words(unmatched, design),
+        "Joint balance": together,
+    }
+    return {name: plain(text) for name, text in notes.items() if text}
 
 
 def _rows(match: Match) -> pd.DataFrame:
@@ -215,12 +280,12 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "Covariates": _labels(design.covariates, 12),
         "Weights": design.sample_weight is not None and plain(design.sample_weight),
         "Exact": bool(design.exact) and _strata(summary),
-        "Estimand": f"{design.estimand}: the effect in {summary.population}",
+        "Estimand": f"{summary.estimand}: the effect in {summary.population}",
         "Mode": f"{design.mode}: balances {aim}",
         "Promise": summary.promise,
         "Exception": bool(summary.strays)
-        and f"{_labels(summary.strays, 6)} could not be balanced: one arm lacks it, and fewer "
-        "than five rows of another hold it",
+        and f"{_labels(summary.strays, 6)} could not be balanced, for lack of counterparts",
+        **summary.notes,
         "Penalty": _penalty(summary),
         "Size bound": summary.bound is not None and _bound(summary),
         "Left out": summary.left_out,
@@ -236,13 +301,17 @@ def _penalty(summary: Summary) -> str:
 
 
 def _strata(summary: Summary) -> str:
-    design, names = summary.design, summary.strata_dropped_names
+    design = summary.design
     text = f"{_labels(design.exact, 6)}: {counted(summary.strata, 'stratum', 'strata')}"
-    if not summary.strata_dropped:
-        return text
     lack = "with one dose only" if design.is_dose else "with no rows in one arm"
-    more = ", ..." if summary.strata_dropped > len(names) else ""
-    return f"{text}; dropped {summary.strata_dropped:,} {lack} ({_labels(names, len(names))}{more})"
+    for words, count, names in (
+        (f"dropped {{:,}} {lack}", summary.strata_dropped, summary.strata_dropped_names),
+        ("{:,} with too few rows for a full share", summary.strata_thin, summary.strata_thin_names),
+    ):
+        if count:
+            more = ", ..." if count > len(names) else ""
+            text += f"; {words.format(count)} ({_labels(names, len(names))}{more})"
+    return text
 
 
 def _bound(summary: Summary) -> str:

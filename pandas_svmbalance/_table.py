@@ -39,7 +39,7 @@ def plain_table(
     columns = _columns(study.design, balance, balance.scale(study.design))
     if study.design.is_dose:
         columns["p_value"] = regression_p_values(study, balance)
-    index = _index(term_names(balance.terms, study.covariates))
+    index = _index(term_names(balance.terms, study.columns))
     return pd.DataFrame({f"{name}_before": values for name, values in columns.items()}, index=index)
 
 

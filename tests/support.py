@@ -115,6 +115,14 @@ def _assert_strata(strata, t, w, kept, estimand, target):
         return
     population = np.ones(len(t)) if target is None else t == target
     shares = pd.Series(w * population).groupby(strata).sum() / (w * population).sum()
+    had = pd.crosstab(strata, t, w, aggfunc="sum").fillna(0)
     for arm in held:
-        allowed = one_row if np.ptp(w) == 0 else one_row + shares * one_row.sum()
-        assert (np.abs(held[arm] - shares * held[arm].sum()) < allowed + 1e-9).all()
+        own = held[arm]
+        assert (own[shares > 0] > 0).all()
+        # There is one ratio of kept weight to share that every stratum is within a row of,
+        # unless it is thin and keeps all that it has.
+        needed, has_more = shares > 0, own < had[arm] - 1e-9
+        slack = one_row * (1 if np.ptp(w) == 0 else 1.5)
+        least, most = (own - slack) / shares, (own + slack) / shares
+        assert least[needed].max() <= most[needed & has_more].min() or not has_more[needed].any()
+        assert not own[~needed].any()

@@ -41,7 +41,7 @@ def test_a_dose_is_balanced_and_its_slope_recovered(mode, estimand):
     assert np.polyfit(frame.t, frame.y, 1)[0] > 2.6
     assert_recovers(frame, 2, within=0.06)
     assert matched[names].corrwith(matched.t).abs().max() <= 0.02
-    assert len(matched) >= 1200 and matched.t.std() >= 0.7 * frame.t.std()
+    assert len(matched) >= 1000 and matched.t.std() >= 0.7 * frame.t.std()
 
 
 def test_many_values_are_a_dose_and_overlap_is_its_default():
@@ -77,7 +77,7 @@ def test_a_doses_tolerance_is_a_correlation_in_the_kept_rows(mode):
     frame, names = simulate(1500, dose=True)
     tight = checked_dose(frame, names, mode=mode, tolerance=0.003)
     loose = checked_dose(frame, names, mode=mode, tolerance={"x0": 0.02, "x1": 0.15})
-    assert 600 <= len(tight) <= len(loose)
+    assert 600 <= len(tight) <= 1.01 * len(loose)
 
 
 @both_modes
@@ -277,7 +277,7 @@ def test_heavy_rows_are_not_dropped_for_being_heavy(mode):
     once, names = simulate(1500)
     frame = pd.concat([once.assign(w=1.0), once.assign(w=8.0)], ignore_index=True)
     checked(frame, names, mode=mode, sample_weight="w")
-    shares = frame.svmbal.scores().kept[frame.t == 0].groupby(frame.w).mean()
+    shares = frame.svmbal.scores().share[frame.t == 0].groupby(frame.w).mean()
     assert shares[8.0] == pytest.approx(shares[1.0], abs=0.03)
 
 

@@ -55,7 +55,7 @@ def test_the_test_allows_for_clusters_that_groups_share():
     # Sites differ much in their effect, which cancels between groups that share them.
     rows = match(simulate(3000))
     rows["coin"] = np.arange(len(rows)) % 2
-    rows["y"] = rows.t * (6 * np.sin(rows.site) + 1.2 * rows.coin) + rows.w
+    rows["y"] = rows.t * (6 * np.sin(rows.site) + rows.coin) + rows.w
     found = by(rows, "coin", cluster="site", adjust="none")
     assert found.estimate.diff().iloc[1] < 2 * np.hypot(*found.std_error)
     assert found.p_heterogeneity.iloc[0] < 0.01

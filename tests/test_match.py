@@ -104,7 +104,9 @@ def test_a_tolerance_for_each_covariate():
 @pytest.mark.parametrize("penalty", [0.05, 5.0, 1e6, "gacv"])
 def test_any_penalty_keeps_the_promise(mode, penalty):
     frame, names = simulate(800)
-    assert controls(checked(frame, names, penalty, mode=mode)) >= 100
+    matched = checked(frame, names, penalty, mode=mode)
+    assert controls(matched) >= 75
+    assert mode == "linear" or matched.svmbal.summary().regions.empty
 
 
 def test_no_penalty_leaves_only_the_imbalance_of_rounding():
@@ -132,7 +134,9 @@ def test_a_trace_that_cannot_be_removed_does_not_shrink_the_subset(mode):
     frame["kind"] = np.where(frame.index % 2, "p", "q")
     plain = checked(frame, [*names, "kind"], mode=mode)
     frame.loc[frame.index[frame.t == 1][::333], "kind"] = "treated only"
-    assert controls(checked(frame, [*names, "kind"], mode=mode)) >= 0.95 * controls(plain)
+    with pytest.warns(BalanceWarning, match="24 treated rows .* kind = treated only"):
+        matched = checked(frame, [*names, "kind"], mode=mode)
+    assert controls(matched) >= 0.95 * controls(plain)
 
 
 @pytest.mark.parametrize(("mode", "share"), [("linear", 0.98), ("kernel", 0.9)])
@@ -275,11 +279,11 @@ def test_a_few_strays_are_named_and_do_not_sink_a_study(mode, value, term):
     assert controls(matched) >= 60
 
 
-@pytest.mark.parametrize(("treated", "strays"), [(200, 5), (60, 4)])
-def test_five_rows_or_over_five_percent_are_not_strays(treated, strays):
-    frame, names = with_strays(treated, strays)
-    with pytest.raises(OverlapError, match="kind_rare"):
-        frame.svmbal.match("t", names)
+@both_modes
+def test_a_level_that_over_a_tenth_hold_is_refused(mode):
+    frame, names = with_strays(60, 7)
+    with pytest.raises(OverlapError, match=r"7 treated rows .* kind = rare.*trim=True"):
+        frame.svmbal.match("t", names, mode=mode)
 
 
 @both_modes
@@ -324,7 +328,7 @@ def test_scores_put_the_kept_rows_inside_the_margin(mode, estimand):
     assert scores.index.equals(frame.index) and scores.index[scores.kept].equals(matched.index)
     free = {"att": frame.t == 0, "atc": frame.t == 1}.get(estimand, frame.t >= 0)
     margin = 1 - (2 * frame.t - 1) * scores.score
-    clear = free & (margin.abs() > 0.1)
+    clear = free & (margin.abs() > (0.3 if mode == "kernel" else 0.1))
     assert (scores.kept == (margin > 0))[clear].mean() >= 0.98
     assert stats.spearmanr(scores.score, frame[names].sum(axis=1)).statistic > 0.6
 

@@ -25,12 +25,17 @@ from pandas_svmbalance import (
 )
 from pandas_svmbalance._balance import Balance
 from pandas_svmbalance._record import DoseFacts, Record, dumps, loads
+from pandas_svmbalance._regions.region import Condition, Region
 from pandas_svmbalance._study import Design
+from pandas_svmbalance._unmatched import Unmatched
 
 HERE = Path(__file__).parent
 IN_PLACE = pytest.mark.filterwarnings("ignore:The inplace keyword")
 STORED = [
-    f"v1-{design}-pandas{major}" for design in ("arms", "several", "dose") for major in (2, 3)
+    f"v{version}-{design}-pandas{major}"
+    for version in (1, 2)
+    for design in ("arms", "several", "dose")
+    for major in (2, 3)
 ]
 
 
@@ -319,9 +324,9 @@ def with_text(frame, text):
     [
         lambda text: text[:-20],
         lambda text: text.replace('"att"', '"ate"'),
-        lambda text: text.replace('"version":1', '"version":0'),
-        lambda text: text.replace('"version":1', '"version":"1"'),
-        lambda text: text.replace('"version":1', '"version":NaN'),
+        lambda text: text.replace('"version":2', '"version":0'),
+        lambda text: text.replace('"version":2', '"version":"1"'),
+        lambda text: text.replace('"version":2', '"version":NaN'),
         lambda text: text.replace('"checksum"', '"sum"'),
         json.loads,
         lambda _: None,
@@ -382,7 +387,19 @@ def test_a_stored_match_still_opens(name):
         edit("age", lambda age: age + 1)(matched).svmbal.balance_table()
 
 
+@pytest.mark.parametrize("major", [2, 3])
+def test_stored_rows_without_counterparts_still_widen_the_interval(major):
+    matched = pd.read_parquet(HERE / "fixtures" / f"v2-unmatched-pandas{major}.parquet")
+    lacking = (matched["group"] == "Treated") & (matched["age"] > 64)
+    assert matched.svmbal.summary().unmatched["rows"].tolist() == [lacking.sum()]
+    assert "age > " in matched.svmbal.effect("y")["allowance_for"].item()
+
+
 def test_every_field_of_the_record_is_documented():
     page = (HERE.parent / "docs" / "record.md").read_text(encoding="utf-8")
-    names = [field.name for part in (Record, Design, Balance, DoseFacts) for field in fields(part)]
+    names = [
+        field.name
+        for part in (Record, Design, Balance, DoseFacts, Unmatched, Region, Condition)
+        for field in fields(part)
+    ]
     assert [name for name in names if f"`{name}`" not in page] == []

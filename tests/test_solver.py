@@ -8,16 +8,15 @@ from scipy import optimize, sparse
 from support import LALONDE, assert_promise, simulate
 
 from pandas_svmbalance import DataError
-from pandas_svmbalance._matching import Matcher
+from pandas_svmbalance._preparation import prepare
 from pandas_svmbalance._reading import read_study
-from pandas_svmbalance._setup import Setup
 
 GAP = 0.005  # the relative duality gap that the solver accepts
 
 
 def solve(frame, covariates, rule="auto", treatment="t", solver="quadprog", **options):
     study, _ = read_study(frame, treatment, covariates, **options)
-    return Matcher(Setup(study), solver).match(rule)
+    return prepare(study, solver).match(rule)
 
 
 def matrices(problem):
@@ -28,32 +27,43 @@ def matrices(problem):
     return w, z[goal.penalised] * w, np.vstack([hard - radius, -hard - radius]) * w
 
 
-def whole_optimum(problem, penalty):
-    """Maximise `w.a - |r|^2 / (2 penalty)`, where `r = P a` is an unknown too."""
+def rewards(problem):
+    return np.broadcast_to(problem.reward(), len(problem)).astype(float)
+
+
+def whole_program(problem, penalty, width=0.0):
+    """The optimum, and the shares `a` that reach it, with `r = P a` as an unknown too:
+
+    maximise    sum(w (reward a + width (a - a^2) / 2)) - |r|^2 / (2 penalty)
+    """
     w, soft, limits = matrices(problem)
     rows, features = len(w), len(soft)
     shares = sparse.eye(rows, rows + features)
+    quadratic = sparse.diags(np.r_[width * w, np.full(features, 1 / penalty)], format="csc")
+    linear = np.r_[-w * (rewards(problem) + width / 2), np.zeros(features)]
     found = qpsolvers.solve_qp(
-        sparse.diags(np.r_[np.zeros(rows), np.full(features, 1 / penalty)], format="csc"),
-        np.r_[-w, np.zeros(features)],
+        quadratic,
+        linear,
         sparse.vstack([shares, -shares, np.pad(limits, ((0, 0), (0, features)))], format="csc"),
         np.r_[np.ones(rows), np.zeros(rows + len(limits))],
         sparse.csc_matrix(np.hstack([soft, -np.eye(features)])),
         np.zeros(features),
         solver="clarabel",
     )
-    return w @ found[:rows] - found[rows:] @ found[rows:] / (2 * penalty)
+    return -linear @ found - found @ quadratic @ found / 2, found[:rows]
 
 
 def assert_optimal(subset):
     for solution in subset.solutions:
         problem, found = solution.part.problem, solution.relaxation
-        best = whole_optimum(problem, subset.penalty)
+        best = whole_program(problem, solution.penalty)[0]
         w, soft, limits = matrices(problem)
         share = found.share
         assert share.min() >= 0 and share.max() <= 1
         assert (limits @ share).max(initial=0) <= 0.01
-        reached = w @ share - np.sum((soft @ share) ** 2) / (2 * subset.penalty)
+        reached = w * rewards(problem) @ share - np.sum((soft @ share) ** 2) / (
+            2 * solution.penalty
+        )
         assert (found.value, found.kept) == pytest.approx((reached, w @ share), rel=1e-4)
         assert reached == pytest.approx(best, rel=1e-3)
         assert best * (1 - 1e-5) <= found.bound <= best * (1 + GAP) + 0.5
@@ -64,6 +74,31 @@ def assert_optimal(subset):
 def test_the_objective_is_that_of_the_whole_program(mode, estimand):
     frame, names = simulate(600, strength=0.6, offset=-0.3)
     assert_optimal(solve(frame, names, mode=mode, estimand=estimand))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (600, {}),
+        (600, {"estimand": "ate"}),
+        (600, {"estimand": "overlap"}),
+        (600, {"sample_weight": "w"}),
+        (600, {"exact": "site"}),
+        (600, {"treatment": "dose"}),
+        (12_000, {}),
+    ],
+)
+def test_the_shares_are_those_of_the_whole_program(rows, options):
+    frame, names = simulate(rows, columns=3, strength=0.6, offset=-0.3)
+    frame = frame.assign(w=1 + frame.index % 5, site=frame.index % 6)
+    frame["dose"] = simulate(rows, columns=3, dose=True)[0].t
+    options = {"treatment": "t"} | options
+    matcher = prepare(read_study(frame, covariates=names, **options)[0], "quadprog")
+    for _, path in matcher.paths:
+        problem, found = path.at(path.automatic)[0], path.shares(path.automatic)
+        best = whole_program(problem, path.automatic, found.width)[1]
+        assert np.abs(found.share - best).mean() <= 0.02
+        assert np.mean((best > 0.05) & (best < 0.95)) >= 0.1
 
 
 @pytest.mark.parametrize("penalty", [0.01, 1.0, 30.0])
@@ -178,6 +213,20 @@ def test_the_automatic_penalty_minimises_its_bound_on_the_error():
         found, (_, soft, _) = solution.relaxation, matrices(solution.part.problem)
         return np.sum((soft @ found.share / found.kept) ** 2) + 1 / found.kept
 
-    chosen = solve(frame, names)
+    chosen = solve(frame, names, mode="linear")
     for factor in (0.25, 0.5, 2, 4):
-        assert error(chosen) <= 1.001 * error(solve(frame, names, chosen.penalty * factor))
+        other = solve(frame, names, chosen.penalty * factor, mode="linear")
+        assert error(chosen) <= 1.001 * error(other)
+
+
+def test_in_kernel_mode_it_counts_the_variance_double():
+    frame, names = simulate(1500, seed=7)
+    ((_, path),) = prepare(read_study(frame, "t", names)[0], "quadprog").paths
+
+    def error(penalty):
+        share, (_, soft, _) = path.shares(penalty).share, matrices(path.problem)
+        spread = path.problem.smoothing * share @ share
+        return (np.sum((soft @ share) ** 2) + spread) / share.sum() ** 2 + 2 / share.sum()
+
+    for factor in (0.25, 0.5, 2, 4):
+        assert error(path.automatic) <= 1.002 * error(path.automatic * factor)

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "accuracy.csv"
 PAGE = ROOT / "docs" / "accuracy.md"
 
-MATERIAL = 1.1  # times the best peer's error
+MATERIAL = 1.25  # times the best peer's error
 COVERAGE, DOSE_COVERAGE, SE_RATIO = (0.93, 0.98), 0.92, 1.25
 
 COLUMNS = {

@@ -47,8 +47,13 @@ class Analysis:
         self.contrasts = [f"{arms[at]} vs {arms[self.reference]}" for at in self.others]
 
     @cached_property
+    def _shares(self) -> Array:
+        share, strata = population.shares(self.study), np.array(self.match.record.strata_shares)
+        return population.with_strata(self.study, share, strata) if len(strata) else share
+
+    @cached_property
     def _target(self) -> tuple[Array, float]:
-        share = population.shares(self.study)
+        share = self._shares
         if self.design.estimand != "ate":
             return share, 1.0
         before = self.match.record.before
@@ -69,10 +74,21 @@ class Analysis:
         """All kept rows. Missing outcomes are reported, with what they do to balance."""
         share, spread = self._target
         order = self._order(outcome.values)
-        sample = Sample(self.study, outcome.values, order, share, self.clusters, spread)
+        strata = population.stratum_weights(self.study, self._shares, ~outcome.missing)
+        sample = Sample(self.study, outcome.values, order, share, self.clusters, spread, strata)
         if not sample.seen.all():
             self._report_missing(outcome.label, sample.seen)
         return sample
+
+    def part_of(self, sample: Sample, rows: Array) -> Sample:
+        """A subgroup as a sample of its own; `rows` are in the sample's order."""
+        study, share = sample.study.take(rows), self._shares[rows]
+        clusters = None if sample.clusters is None else sample.clusters[rows]
+        share = share / (share.sum() or 1.0)
+        strata = population.stratum_weights(study, share, sample.seen[rows])
+        return Sample(
+            study, sample.outcome[rows], np.arange(len(rows)), share, clusters, 1.0, strata
+        )
 
     def _report_missing(self, label: Hashable, seen: Array) -> None:
         study, arms = self.study, self.design.arms
@@ -103,6 +119,7 @@ class Analysis:
             sizes = np.abs(balance.corr).max(axis=1)
         else:
             sizes = np.abs(balance.smd(promise.before.scale(self.design)))
+        sizes = sizes * [term.covariate < len(study.covariates) for term in balance.terms]
         breaches = [
             f"{names[breach.term]!r} has {breach.statistic} {breach.value:.2f}"
             for breach in promise.breaches(balance)
@@ -130,14 +147,6 @@ class Analysis:
         # Levels in order of appearance keep the index sorted, so that .loc does not warn.
         codes, values = zip(*(level.factorize() for level in levels.values()), strict=True)
         return pd.DataFrame(columns, index=pd.MultiIndex(values, codes, names=list(levels)))
-
-
-def part_of(sample: Sample, rows: Array) -> Sample:
-    """A subgroup as a sample of its own; `rows` are in the sample's order."""
-    study = sample.study.take(rows)
-    clusters = None if sample.clusters is None else sample.clusters[rows]
-    order = np.arange(len(rows))
-    return Sample(study, sample.outcome[rows], order, population.shares(study), clusters)
 
 
 @contextmanager

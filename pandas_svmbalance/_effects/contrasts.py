@@ -29,15 +29,21 @@ class Estimates:
     value: Array
     errors: Errors
     logged: bool = False
+    # How far under and over the estimate other readings of the data would put it.
+    below: Array | float = 0.0
+    above: Array | float = 0.0
+    reason: str = ""  # for those readings
 
     def columns(self, level: float) -> dict[str, Array]:
         error, df = np.sqrt(self.errors.variance), self.errors.df
         reach = special.stdtrit(df, (1 + level) / 2) * error
-        ends = np.array([self.value, self.value - reach, self.value + reach])
+        least, most = self.value - self.below, self.value + self.above
+        ends = np.array([self.value, least - reach, most + reach])
         with np.errstate(over="ignore"):
             estimate, low, high = np.exp(ends) if self.logged else ends
-        exact = np.where(self.value == 0, 0.0, np.inf)
-        statistic = np.divide(np.abs(self.value), error, out=exact, where=error > 0)
+        nearest = np.abs(np.clip(0.0, least, most))
+        exact = np.where(nearest == 0, 0.0, np.inf)
+        statistic = np.divide(nearest, error, out=exact, where=error > 0)
         return {
             "estimate": estimate,
             "std_error": error,

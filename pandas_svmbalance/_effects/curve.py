@@ -13,7 +13,7 @@ from .._study import Array, Column
 from .analysis import Analysis, naming
 from .contrasts import Estimates, fit_sample
 from .inputs import outcome_labels, read_level, read_outcome
-from .unexposed import Unexposed
+from .unexposed import Baseline, Unexposed
 
 POINTS = 50
 _BLOCK = 64  # doses whose errors are found in one pass over the rows
@@ -52,22 +52,23 @@ def _curve(
     kept, zero_mass = sample.study.treatment[sample.seen], analysis.design.zero_mass
     grid = _grid(kept, zero_mass) if doses is None else _within(doses, kept, zero_mass, "doses")
     psi = fit.model.exposure(grid)
-    base, extra, variance, df = 0.0, None, 0.0, np.inf
+    base = Baseline()
     if isinstance(reference, Unexposed):
         with naming(outcome.label):
-            base, extra, variance, df = reference.mean(outcome.label)
+            base = reference.mean(outcome.label)
     elif reference is not None:
         dose = _within(reference, kept, zero_mass, "reference")
         psi = (psi - fit.model.exposure(dose)) * (grid != dose)
 
     parts = []
     for block in np.array_split(psi, -(-len(grid) // _BLOCK), axis=1):
-        errors = fit.errors(block, extra=None if extra is None else -extra)
-        if variance:
+        errors = fit.errors(block, extra=None if base.shared is None else -base.shared)
+        if variance := base.variance:
             total = errors.variance + variance
-            both = total**2 / (errors.variance**2 / errors.df + variance**2 / df)
+            both = total**2 / (errors.variance**2 / errors.df + variance**2 / base.df)
             errors = replace(errors, variance=total, df=both)
-        parts.append(Estimates(fit.means(block) - base, errors).columns(level))
+        found = Estimates(fit.means(block) - base.mean, errors, below=base.above, above=base.below)
+        parts.append(found.columns(level))
     names = "estimate", "std_error", "ci_low", "ci_high"
     return {"dose": grid} | {name: np.concatenate([p[name] for p in parts]) for name in names}
 

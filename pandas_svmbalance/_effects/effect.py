@@ -11,7 +11,8 @@ from .._labels import as_labels
 from .._reading import option
 from .._recall import Match
 from .._study import Array, Column
-from .analysis import Analysis, naming, part_of
+from .allowance import Readings, widened
+from .analysis import Analysis, naming
 from .contrasts import MEASURES, Estimates, NotEstimableError, compare, fit_sample
 from .fit import Errors
 from .inputs import outcome_labels, read_adjust, read_groups, read_level, read_outcome
@@ -71,7 +72,9 @@ class _Request:
 
     def _estimate(self, sample: Sample, keep: bool = False) -> Estimates:
         fit = fit_sample(sample, self.adjust)
-        return compare(fit, self.measure, self.analysis.reference, keep=keep)
+        found = compare(fit, self.measure, self.analysis.reference, keep=keep)
+        readings = Readings.of(fit, self.analysis.match.record.unmatched, self.adjust)
+        return widened(found, readings, self.measure, self.analysis.reference)
 
     def overall(self, outcome: Column) -> Part:
         sample = self.analysis.sample(outcome)
@@ -87,7 +90,7 @@ class _Request:
         done: list[tuple[Sample, Estimates]] = []
         failed, unbalanced = [], []
         for code, name in enumerate(names):
-            sample = part_of(whole, whole.order[ranked == code])
+            sample = analysis.part_of(whole, whole.order[ranked == code])
             try:
                 found = self._estimate(sample, keep=sample.clusters is not None)
             except NotEstimableError as error:
@@ -131,7 +134,9 @@ class _Request:
         analysis, adjust = self.analysis, self.adjust
         columns: dict[str, Any] = found.columns(self.level) | {
             "df": found.errors.df,
-            "estimand": analysis.design.estimand,
+            "allowance": found.below + found.above,
+            "allowance_for": found.reason,
+            "estimand": analysis.match.record.estimand,
             "measure": "slope" if analysis.design.is_dose else self.measure,
             "method": adjust if isinstance(adjust, str) else type(adjust).__name__,
             "n": int(sample.seen.sum()),

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from .. import _ridge as ridge
 from .._study import Array
-from . import ridge
 from .chunks import Chunks
 from .intercepts import Absorbed
 from .missed import missed_bias
@@ -69,6 +69,17 @@ class Fit:
         if self.groups:
             effects[0] += self.groups.share @ self.groups.intercepts(beta)
         return self.scale * effects @ psi + self.centre * psi[0]
+
+    def predict(self, rows: Array) -> Array:
+        """The fitted outcome of these rows, under the treatment that each had."""
+        model, beta = self.model, self.ridge.coefficients
+        psi = model.exposure(self.sample.study.treatment[rows])
+        fitted = beta @ (psi.take(model.exposures, axis=0) * model.covariate_part(rows))
+        if model.offset is not None:
+            fitted += np.einsum("ij,ij->j", model.offset[:, rows], psi)
+        if self.groups:
+            fitted += self.groups.intercepts(beta)[self.groups.codes[rows]]
+        return self.scale * fitted + self.centre
 
     def errors(self, psi: Array, *, extra: Array | None = None, keep: bool = False) -> Errors:
         """The errors of `means(psi)`. `extra` adds to each row's part; `keep` returns the parts."""

@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
+from .. import _ridge as ridge
 from .._study import Array
-from . import ridge
 from .exposure import exposure_of
 from .intercepts import Intercepts
 from .model import Model, kernel_features
@@ -26,6 +26,7 @@ CURVE, LINES, SLOPES, SQUARES, BOWS, PAIRS, FOUND, BENDS, WAVES = range(1, 10)
 _SHAPED, _SQUARED, _PAIRED = 60, 30, 6
 _MOST_SLOPES, _MOST_BENDS, _MOST_WAVES = 60, 200, 150
 _ROWS = 5_000
+_INDEX_SIGNAL = 3.0  # how many times the variance of its own noise a linear prediction needs
 # Smoothing a curve less than is best for prediction keeps its intervals honest.
 _UNDERSMOOTH = 0.25
 
@@ -81,7 +82,13 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         design.absorb(intercepts)
         fit = design.tune(2)
 
-    ranked = _rank(z, psi[modifiers], fit, design.residual(fit))[:_SHAPED]
+    by_promise = _rank(z, psi[modifiers], fit, design.residual(fit))
+    if (slopes := _index(z, fit)) is not None:
+        variables, z = variables.with_sum(slopes), np.vstack([z, slopes @ z])
+        terms.append(term(0, len(z)))
+        design.add(LINES, intercepts.within(z[-1:]), design.penalty[-1])
+        fit, by_promise = design.tune(0), np.append(len(z) - 1, by_promise)
+    ranked = by_promise[:_SHAPED]
     shapes, values = Shapes.on(z, *candidate_shapes(z, ranked))
     # Each ranked variable's first shape is its line with the outliers pulled in.
     first = 1 + len(z)
@@ -101,6 +108,8 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         bends = np.setdiff1d(np.arange(first, len(values)), lines)
         blocks[BENDS] = [term(0, shape) for shape in bends[::4][:_MOST_BENDS]]
         waves = _waves(min(len(rows) // 2, _MOST_WAVES), len(z), study.design.random_state)
+        # The variables get their slopes by rank, so that the covariates' order does not matter.
+        waves[:, 1 + by_promise] = waves[:, 1:].copy()
     elif len(z):
         # The lines of unpromising variables keep their slopes, which spares the search their cost.
         base = np.append(np.arange(len(terms) - len(z)), len(terms) - len(z) + ranked)
@@ -121,6 +130,19 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         intercepts.penalty, tuned=True, found=len(found), missed=missed_share(found, len(rows)),
         straight=int((design.block <= LINES).sum()),
     )  # fmt: skip
+
+
+def _index(z: Array, fit: ridge.Ridge) -> Array | None:
+    """The slopes of the standardised linear prediction, if it is well known and has many parts.
+
+    Costs and risks are curves in such an index, which no few products of covariates can follow.
+    """
+    slopes, freedom = (values[len(values) - len(z) :] for values in (fit.coefficients, fit.freedom))
+    variance = float(np.var(slopes @ z))
+    is_known = variance * z.shape[1] > _INDEX_SIGNAL * fit.variance * freedom.sum()
+    if not is_known or (slopes**2).sum() <= 2 * (slopes**2).max(initial=0):
+        return None
+    return slopes / variance**0.5
 
 
 def _rank(z: Array, modifiers: Array, fit: ridge.Ridge, residual: Array) -> Array:

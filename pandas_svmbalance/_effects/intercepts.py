@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from .._ridge import Problem
 from .._study import Array
-from .ridge import Problem
 from .sample import Sample
 
 

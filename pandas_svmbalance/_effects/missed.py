@@ -6,9 +6,9 @@ the terms that the model does have. It is a rule of thumb, with constants set on
 
 import numpy as np
 
+from .._ridge import Problem, Ridge
 from .._study import Array
 from .model import Model
-from .ridge import Problem, Ridge
 
 _ALIKE = 0.2  # how much the missed terms confound, next to those that were found
 _SMOOTH = 20  # a smooth outcome needs no more terms than this
@@ -24,7 +24,7 @@ def missed_bias(model: Model, problem: Problem, fit: Ridge, wanted: Array, chanc
     if not model.missed:
         return np.zeros(len(wanted))
     count, gram, left = model.straight, problem.gram, model.missed * fit.variance
-    lines = problem.first(count).solve(model.penalty[:count])
+    lines = problem.among(slice(count)).solve(model.penalty[:count])
 
     # How far the other terms moved the estimate, for each unit of variance that they explained.
     moved = wanted @ fit.coefficients - wanted[:, :count] @ lines.coefficients

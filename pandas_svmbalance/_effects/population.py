@@ -17,6 +17,26 @@ def shares(study: Study) -> Array:
     return weights / (weights.sum() or 1.0)
 
 
+def stratum_weights(study: Study, share: Array, seen: Array) -> Array | None:
+    """The factor on each row's weight that gives every arm the target's shares of the strata."""
+    if not study.exact or study.design.is_dose:
+        return None
+    strata, arms = study.strata, len(study.design.arms)
+    cells = strata * arms + study.treatment
+    weights = seen * (1.0 if study.weights is None else study.weights)
+    mass = np.bincount(cells, weights, (strata.max() + 1) * arms).reshape(-1, arms)
+    wanted = np.bincount(strata, share)[:, None] * (mass > 0)
+    wanted *= mass.sum(axis=0) / np.maximum(wanted.sum(axis=0), 1e-300)
+    # In a subgroup, a stratum may have none of the target's rows. Its others stay as they are.
+    return np.divide(wanted, mass, out=np.ones(mass.shape), where=wanted > 0).ravel()[cells]
+
+
+def with_strata(study: Study, share: Array, wanted: Array) -> Array:
+    """Rescale the shares so that each stratum has its `wanted` total."""
+    strata = study.strata
+    return share * (wanted / np.bincount(strata, share))[strata]
+
+
 def calibrate(study: Study, share: Array, before: Balance) -> Array:
     """Move the shares as little as will give the means and spreads of the sample before matching.
 
@@ -25,7 +45,7 @@ def calibrate(study: Study, share: Array, before: Balance) -> Array:
     """
     means, squares = [], []
     for at, (term, mean) in enumerate(zip(before.terms, before.overall_mean, strict=True)):
-        column = study.covariates[term.covariate]
+        column = study.columns[term.covariate]
         if term.level is None:
             gap = np.where(column.missing, 0.0, column.values - mean)
         elif len(column.levels) <= MOST_LEVELS:

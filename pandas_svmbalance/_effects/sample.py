@@ -17,6 +17,7 @@ class Sample:
     clusters: Array | None = None
     # Below one where the rows were balanced to a larger population, whose make-up varies less.
     target_spread: float = 1.0
+    stratum_weights: Array | None = None  # a further factor on each row's weight
 
     @cached_property
     def seen(self) -> Array:
@@ -26,6 +27,8 @@ class Sample:
     def weights(self) -> Array:
         """Each row's weight in a fit: zero with no outcome, and one on average otherwise."""
         weights = self.seen * (1.0 if self.study.weights is None else self.study.weights)
+        if self.stratum_weights is not None:
+            weights = weights * self.stratum_weights
         return weights / weights[self.seen].mean()
 
     @cached_property

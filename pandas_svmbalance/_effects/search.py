@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
+from .._ridge import Problem, Ridge
 from .._study import Array
-from .ridge import Problem, Ridge
 from .terms import Term, evaluate, term
 
 _MOST_KNOTS, _ROWS_PER_KNOT = 20, 20

@@ -8,6 +8,7 @@ import pandas as pd
 
 from .._recall import Match
 from .._study import Array
+from .allowance import Readings, widened
 from .analysis import Analysis, naming
 from .contrasts import NotEstimableError, compare, fit_sample
 from .fit import Fit
@@ -56,31 +57,38 @@ def sensitivity(
         column = read_outcome(match.frame, match.study, label)
         with naming(label):
             fit = fit_sample(analysis.sample(column), adjust)
-            columns = _columns(fit, analysis.reference, level)
-        parts.append(((label,), columns | {"estimand": analysis.design.estimand}))
+            readings = Readings.of(fit, match.record.unmatched, adjust)
+            columns = _columns(fit, readings, analysis.reference, level)
+        parts.append(((label,), columns | {"estimand": match.record.estimand}))
     return analysis.table(parts)
 
 
-def _columns(fit: Fit, reference: int, level: float) -> dict[str, Any]:
-    found = compare(fit, "difference", reference)
+def _columns(fit: Fit, readings: Readings | None, reference: int, level: float) -> dict[str, Any]:
+    found = widened(compare(fit, "difference", reference), readings, "difference", reference)
     columns = found.columns(level)
-    ratios = _risk_ratios(fit, columns, reference, level)
+    ratios = _risk_ratios(fit, readings, columns, reference, level)
     scale = found.errors.bias_scale
     f = np.abs(found.value) / scale
     # The confounder costs the residuals one degree of freedom.
-    margin = (columns["ci_high"] - found.value) / scale * np.sqrt(1 + 1 / max(fit.spare - 1, 1))
+    reach = np.where(
+        found.value > 0, found.value - columns["ci_low"], columns["ci_high"] - found.value
+    )
+    margin = reach / scale * np.sqrt(1 + 1 / max(fit.spare - 1, 1))
     names = "e_value", "e_value_ci", "robustness_value", "robustness_value_ci"
     values = *e_values(*ratios), *robustness_values(f, margin)
     columns |= dict(zip(names, values, strict=True))
     return columns | {"partial_r2": f**2 / (1 + f**2), "risk_ratio": ratios[0]}
 
 
-def _risk_ratios(fit: Fit, effect: dict[str, Array], reference: int, level: float) -> Array:
+def _risk_ratios(
+    fit: Fit, readings: Readings | None, effect: dict[str, Array], reference: int, level: float
+) -> Array:
     """The risk ratio and its interval: measured for a yes/no outcome, or else approximated."""
     sample, ends = fit.sample, ("estimate", "ci_low", "ci_high")
     if is_binary(sample.outcome) and not sample.study.design.is_dose:
         try:
-            ratio = compare(fit, "ratio", reference).columns(level)
+            found = widened(compare(fit, "ratio", reference), readings, "ratio", reference)
+            ratio = found.columns(level)
         except NotEstimableError:
             raise NotEstimableError(
                 "an E-value needs a risk ratio, and one arm has no events or nearly none."

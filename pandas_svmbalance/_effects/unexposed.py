@@ -1,7 +1,7 @@
 """The matched rows' mean outcome without exposure, from a frame of unexposed rows."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,24 @@ from .._labels import look_up
 from .._reading import read_weights
 from .._recall import recall
 from .._study import Array, Column, Study
+from .allowance import Readings
 from .analysis import Analysis
 from .contrasts import fit_sample
 from .inputs import outcome_column
 
 _STRAY = 0.05
+
+
+class Baseline(NamedTuple):
+    """What is subtracted from a curve."""
+
+    mean: float = 0.0
+    shared: Array | None = None  # each matched row's part in its error
+    variance: float = 0.0  # of the rest of that error
+    df: float = np.inf
+    # How far under and over the mean it may be, for rows without counterparts.
+    below: float = 0.0
+    above: float = 0.0
 
 
 class Unexposed:
@@ -63,8 +76,7 @@ class Unexposed:
             for column in outcomes
         }
 
-    def mean(self, label: Hashable) -> tuple[float, Array, float, float]:
-        """The mean, each matched row's part in its error, and the rest's variance and df."""
+    def mean(self, label: Hashable) -> Baseline:
         rows = self.analysis.study.rows
         sample = self.analysis.sample(Column(label, "number", self.outcomes[label][rows]))
         fit = fit_sample(sample, "auto")
@@ -73,7 +85,10 @@ class Unexposed:
         assert errors.scores is not None
         shared = errors.scores[0, np.argsort(rows)[: self.count]]
         rest = max(float(errors.variance[0] - shared @ shared), 0.0)
-        return float(fit.means(psi)[0]), shared, rest, float(errors.df[0])
+        mean = low = high = float(fit.means(psi)[0])
+        if readings := Readings.of(fit, self.analysis.match.record.unmatched, "auto"):
+            low, high = min(readings.low[0], mean), max(readings.high[0], mean)
+        return Baseline(mean, shared, rest, float(errors.df[0]), mean - low, high - mean)
 
 
 def _check_doses(study: Study, frame: pd.DataFrame) -> None:

@@ -1,5 +1,7 @@
 """Covariates as standardised numbers, made a few rows at a time."""
 
+import copy
+
 import numpy as np
 
 from .._study import Array, Column, Study
@@ -23,7 +25,7 @@ class Variables:
         columns = [*study.covariates, *(c for c in study.exact if c.label not in matched)]
         self.groups: Array | None = None
         largest = max(columns, key=lambda column: len(column.levels))
-        if absorb and study.exact and (strata := study.strata()).max() >= MOST_LEVELS:
+        if absorb and study.exact and (strata := study.strata).max() >= MOST_LEVELS:
             self.groups = strata
             exact = {column.label for column in study.exact}
             columns = [c for c in columns if c.label not in exact or len(c.levels) <= MOST_LEVELS]
@@ -38,7 +40,14 @@ class Variables:
                 self._add_levels(column.values, rows, most)
             else:
                 self._add_number(column, rows)
+        self._slopes: Array | None = None
         self.count = len(self._numbers) + sum(len(codes) for _, codes, _ in self._levels)
+
+    def with_sum(self, slopes: Array) -> "Variables":
+        """These variables, and then their sum with these slopes."""
+        twin = copy.copy(self)
+        twin.count, twin._slopes = self.count + 1, slopes
+        return twin
 
     def _add_number(self, column: Column, rows: Array) -> None:
         values = column.values.take(rows)
@@ -70,4 +79,6 @@ class Variables:
             np.subtract(values.take(rows) == codes, share, out=part)
             part /= np.sqrt(share * (1 - share))
             start += len(codes)
+        if self._slopes is not None:
+            out[-1] = self._slopes @ out[:-1]
         return out

@@ -18,15 +18,16 @@ def margin(match: Match, ax: canvas.Place) -> Axes:
     record, design, kept = match.record, match.record.design, match.origin.kept
     scores, names = match.origin.scores.astype(float), canvas.texts(arm_names(design))
     arms = np.zeros(len(scores), dtype=np.intp) if design.is_dose else match.whole.treatment
-    low, high = bands.span(scores, arms)
+    scored = ~np.isnan(scores)  # trimmed rows have no score
+    low, high = bands.span(scores[scored], arms[scored])
     low, high = min(low, -1.2), max(high, 1.2)
     # Many rows lie on a margin. A width that divides 2 centres a bin on each.
     width = (high - low) / _BINS
     width = 2 / np.ceil(2 / width) if width < 2 else width
     first, last = np.round((np.array([low, high]) - 1) / width)
     edges = 1 + width * (np.arange(first, last + 2) - 0.5)
-    bins, shape = bands.bin_of(scores, edges), (len(names), len(edges) - 1)
-    counts = [bands.tally(arms[rows], bins[rows], None, shape) for rows in (slice(None), kept)]
+    bins, shape = bands.bin_of(np.nan_to_num(scores), edges), (len(names), len(edges) - 1)
+    counts = [bands.tally(arms[rows], bins[rows], None, shape) for rows in (scored, kept)]
 
     top = np.log(counts[0].max() / _BASE)
     powers = np.arange(len(str(counts[0].max())))
@@ -48,8 +49,14 @@ def margin(match: Match, ax: canvas.Place) -> Axes:
             at = _edge(design, arm)
             look: canvas.Look = {**canvas.GUIDE, "color": "black"}
             (handles["Margin"],) = ax.plot([at, at], [floor, floor + bands.FILL], **look)
+            widths = match.origin.bands
+            if half := widths.get(arm, widths.get(None, 0.0)) / 2:
+                top_edge, span = floor + bands.FILL, [at - half, at + half]
+                handles["Kept by chance"] = ax.fill_between(
+                    span, floor, top_edge, color="black", alpha=0.12, linewidth=0, zorder=2
+                )
     canvas.legend(ax, [(handle, name) for name, handle in handles.items()])
-    return canvas.finish(ax, "SVM score" + bands.tails(scores, edges), "Rows (log scale)")
+    return canvas.finish(ax, "SVM score" + bands.tails(scores[scored], edges), "Rows (log scale)")
 
 
 def _edge(design: Design, arm: int) -> int:

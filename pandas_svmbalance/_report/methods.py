@@ -33,11 +33,17 @@ def paragraph(summary: Summary, with_effect: bool) -> str:
     sentences = [*_design(summary), _kept(summary), *_balance(summary)]
     sentences.append(f"The estimand ({summary.estimand}) is the effect in {summary.population}.")
     if with_effect:
+        is_stratified = bool(summary.design.exact) and not summary.design.is_dose
         sentences.append(
             "Effects were estimated in the kept rows, with a regression adjustment for the "
-            "covariates and robust standard errors. Sensitivity to unmeasured confounding is given "
-            "as E-values (VanderWeele and Ding 2017) and robustness values (Cinelli and Hazlett "
-            "2020)."
+            "covariates and robust standard errors. "
+            + "Each stratum was weighted to its share of that population. "
+            * is_stratified
+            + "Intervals cover both readings of any step in the outcome of the rows without "
+            "counterparts: as the treatment's, and as the baseline's. "
+            * bool(len(summary.unmatched))
+            + "Sensitivity to unmeasured confounding is given as E-values (VanderWeele and Ding "
+            "2017) and robustness values (Cinelli and Hazlett 2020)."
         )
     return " ".join(sentences)
 
@@ -60,12 +66,24 @@ def _design(summary: Summary) -> list[str]:
         f"(random state {design.random_state}).",
         f"The subset was required to have {summary.promise}.",
     ]
+    if summary.is_drawn:
+        sentences.insert(
+            1,
+            "Each row was given a probability of being kept, chosen to balance the covariates, "
+            "their distributions and products, and the distribution of an estimated treatment "
+            "score; the rows were then drawn so as to preserve that balance.",
+        )
+    if trimmed := summary.notes.get("Trimmed"):
+        sentences.append(f"We dropped rows that had no counterparts: {trimmed}.")
     if design.exact:
         dropped = f", of which {summary.strata_dropped:,} had no comparison and went unused"
         strata = counted(summary.strata, "stratum", "strata") + dropped * (
             summary.strata_dropped > 0
         )
         sentences.append(f"Matching was exact on {listing(design.exact, 12)}, in {strata}.")
+    if summary.strata_thin:
+        thin = counted(summary.strata_thin, "stratum", "strata")
+        sentences.append(f"In {thin}, an arm had too few rows for a full share, and kept them all.")
     if design.sample_weight is not None:
         sentences.append(f"Rows were weighted by {design.sample_weight} throughout.")
     if summary.left_out:
@@ -96,7 +114,16 @@ def _balance(summary: Summary) -> list[str]:
         )
     if summary.strays:
         sentences.append(
-            f"The requirement was waived for {listing(summary.strays, 12)}, which one arm lacked "
-            "and fewer than five rows of another held."
+            f"The requirement was waived for {listing(summary.strays, 12)}, for lack of "
+            "counterparts."
         )
+    if unmatched := summary.notes.get("No counterparts"):
+        sentences.append(f"Some of the kept rows had no counterparts: {unmatched}.")
+    found = "none"
+    if len(summary.regions):
+        found = f"{len(summary.regions):,}: {listing(summary.regions['region'], 3)}"
+    sentences.append(
+        "We searched the kept rows for regions, of up to three covariates or of a linear index, "
+        f"that were unbalanced beyond chance, and found {found}."
+    )
     return sentences

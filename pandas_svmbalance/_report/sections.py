@@ -17,6 +17,7 @@ from .._plots.love import TITLES, love
 from .._plots.margin import margin
 from .._plots.pvalues import pvalues
 from .._recall import Match
+from .._regions import joint
 from .._summary import Summary, imbalances, plain, summarise, to_scale
 from .._table import match_table
 from . import methods, page
@@ -59,10 +60,13 @@ def _balance(match: Match) -> Iterator[str]:
         for name in found
     )
     yield from _balance_tables(match)
+    if match.regions:
+        regions = joint.in_words(match.regions, match.study, most=10)
+        yield page.caution(f"The kept rows are unbalanced beyond chance, with {regions}.")
 
     terms = match.record.before.terms
     worst = np.argsort(-next(iter(found.values()))[0])
-    covariates = [match.study.covariates[at] for at in dict.fromkeys(terms[t][0] for t in worst)]
+    covariates = [match.study.columns[at] for at in dict.fromkeys(terms[t][0] for t in worst)]
     labels = [column.label for column in covariates if not column.missing.all()][:_DISTRIBUTIONS]
     drawn = [
         page.figure(partial(distribution, match, label), f"Distribution of {label}.")
@@ -138,6 +142,9 @@ def _results(match: Match, summary: Summary, outcome: Any) -> Iterator[str]:
         "p-value": table["p_value"].map(lambda p: "< 0.001" if p < 0.001 else _decimals(p)),
         "rows": table["n"].map("{:,}".format),
     }
+    if table["allowance"].any():
+        columns["interval widened by"] = map(to_scale, table["allowance"], table["std_error"])
+        columns["for"] = table["allowance_for"]
     yield _table("Outcome", row_names(table.index), columns)
     yield page.figures(_effect_figures(match, table))
     yield from _sensitivity(match, table)

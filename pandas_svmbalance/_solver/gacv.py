@@ -2,18 +2,17 @@
 
 import numpy as np
 
+from .._study import Array
 from .problem import Problem
-from .relaxation import Relaxation
 
 _SAMPLE = 2_000
 
 
-def gacv(problem: Problem, relaxation: Relaxation, penalty: float) -> float:
+def gacv(problem: Problem, margins: Array, share: Array, penalty: float) -> float:
     """The weighted hinge loss that leaving each row out in turn would give, summed over rows."""
-    margins = relaxation.margins
-    rows = np.flatnonzero(relaxation.share)
+    rows = np.flatnonzero(share)
     # Leaving a row out moves its own score by about share * |z|^2 / penalty.
-    influence = relaxation.share[rows] * problem.weights[rows] * np.where(margins[rows] > 2, 2, 1)
+    influence = share[rows] * problem.weights[rows] * np.where(margins[rows] > 2, 2, 1)
     # The leverage, known for every row, is most of |z|^2. A sample supplies the rest.
     guess = influence * problem.leverage[rows].astype(float) ** 2
     sample = slice(None, None, len(rows) // _SAMPLE + 1)

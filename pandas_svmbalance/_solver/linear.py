@@ -79,7 +79,7 @@ class Curvature:
         noise, own = self.noise * gram.diagonal(), diagonal[:width][inner]
         if not outer.any():
             return _solve_definite(gram, own, noise, sides)
-        root = np.sqrt(self.pivots[outer] * (1 + self.noise) + diagonal[width:][outer])
+        root = np.sqrt(np.abs(self.pivots[outer]) * (1 + self.noise) + diagonal[width:][outer])
         links = self.links if free.all() else self.links[outer][:, inner]
         links = links / root.astype(links.dtype)[:, None]
         first, last = sides[:, : len(gram)], sides[:, len(gram) :] / root

@@ -12,6 +12,7 @@ from .problem import Block, Goal
 _NARROWEST = 1e-7
 _NARROWING = 0.25
 _MOST_STEPS = 60
+_UPDATED_FROM = 2_000  # rows in the band
 _DAMPING = 0.3  # the tails' share of the Hessian, at first
 
 
@@ -50,6 +51,7 @@ class Model:
     rewards: Array | float = 1.0
     fixed_total: Array | float = 0.0
     fixed_kept: float = 0.0
+    fixed_reward: float = 0.0  # what they earn, less what the smoothing charges them
     # Holding rows fixed can leave no way to meet a constraint. Each may then be broken, against a
     # spring of this stiffness that ties its multiplier to where it started.
     stiffness: Array | float = 0.0
@@ -69,6 +71,7 @@ class Descent:
         self._boxed = model.goal.radius > 0
         self._damping, self._gained = 1.0, 0.0
         self.tails = tails
+        self._last_band: tuple[Array, Curvature] | None = None
         self._look()
 
     def _look(self) -> None:
@@ -91,12 +94,12 @@ class Descent:
 
     def _fixed_loss(self) -> float:
         model = self.model
-        level = 1 + model.goal.level(self.b)
-        return float(model.fixed_kept * level - np.sum(model.fixed_total * self.b))
+        level = model.fixed_reward + model.fixed_kept * model.goal.level(self.b)
+        return float(level - np.sum(model.fixed_total * self.b))
 
-    @property
-    def hinge(self) -> float:
-        return float(np.maximum(self.margins, 0) @ self.model.weights) + self._fixed_loss()
+    def hinge(self, past: float) -> float:
+        """The weighted sum of how far the margins exceed `past`."""
+        return float(np.maximum(self.margins - past, 0) @ self.model.weights) + self._fixed_loss()
 
     @property
     def loss(self) -> float:
@@ -121,9 +124,17 @@ class Descent:
             if gain == 0 or (0.3 <= length < 2 and gain <= (enough if is_narrow else gap)):
                 if is_narrow or self._gained > self.model.most_gain:
                     return
-                self._shrink_band()
+                self._shrink_band(_NARROWING)
 
-    def settle(self, precision: float) -> None:
+    def reach_width(self, width: float, precision: float) -> None:
+        """Descend to the optimum with a band of this width, narrowing to it by steps."""
+        while self.width > max(width, _NARROWEST) * (1 + 1e-9):
+            rough = max(precision, 0.1 * self.smoothing_gap / self.scale)
+            self.settle(rough, least_gain=0.1 * rough * self.scale)
+            self._shrink_band(max(width / self.width, _NARROWING))
+        self.settle(precision, least_gain=0.01 * precision * self.scale)
+
+    def settle(self, precision: float, least_gain: float = 0.0) -> None:
         """Descend until the shares themselves are right, which takes longer than the objective."""
         for _ in range(_MOST_STEPS):
             gradient = self._gradient(self.total, self.kept)[0]
@@ -131,13 +142,16 @@ class Descent:
             hard = gradient[~soft]
             gap = gradient[soft] @ gradient[soft] / (2 * self.penalty) + abs(hard @ self.b[~soft])
             broken = np.abs(hard).max(initial=0) > 0.01 + 1e-6 * self.kept
-            if (gap <= precision * self.scale and not broken) or self._advance()[1] == 0:
+            if gap <= precision * self.scale and not broken:
+                return
+            length, gain = self._advance()
+            if gain == 0 or (gain < least_gain and 0.3 <= length < 2 and not broken):
                 return
 
-    def _shrink_band(self) -> None:
+    def _shrink_band(self, factor: float) -> None:
         # Rows of the old band will mostly end in the new one, so aim as if they were in it.
         band = self.band
-        self.width *= _NARROWING
+        self.width *= factor
         share = share_kept(self.margins, self.width)
         share[band] = 0.5 + self.margins[band] / self.width
         aim = self._sums(share)
@@ -145,7 +159,7 @@ class Descent:
         inner = self._step(band, *aim, damping=0.1 * self._damping)[2]
         if self.tails is not None:
             # What was the band is now the nearest part of the tails.
-            self.tails = (inner * _NARROWING + self.tails) * _NARROWING
+            self.tails = (inner * factor + self.tails) * factor
 
     def _advance(self) -> tuple[float, float]:
         tick()
@@ -175,7 +189,7 @@ class Descent:
         goal, b = self.model.goal, self.b
         gradient, side, free = self._gradient(total, kept)
         edge = goal.centre + side * goal.radius
-        inner = self._curvature(band, self.model.weights[band] / self.width)
+        inner = self._band_curvature(band) * (1 / self.width)
         if not gradient.any():
             return 1.0, 0.0, inner
         if self.tails is None:
@@ -219,6 +233,22 @@ class Descent:
     def _curvature(self, rows: Array, weights: Array) -> Curvature:
         model, precise = self.model, self.width * min(self.penalty, 1) < 1e-4
         return Curvature.of(model.block, rows, weights, model.goal.disjoint, precise)
+
+    def _band_curvature(self, band: Array) -> Curvature:
+        """That of the band's rows. Few of a wide band's change in a step, so it is updated."""
+        weights, inside = self.model.weights, np.zeros(len(self.margins), dtype=bool)
+        inside[band] = True
+        found = None
+        if self._last_band is not None and len(band) > _UPDATED_FROM:
+            before, found = self._last_band
+            entered, left = np.flatnonzero(inside & ~before), np.flatnonzero(before & ~inside)
+            if len(entered) + len(left) < len(band) / 2:
+                found += self._curvature(entered, weights[entered])
+                found += self._curvature(left, weights[left]) * -1.0
+            else:
+                found = None
+        self._last_band = inside, found or self._curvature(band, weights[band])
+        return self._last_band[1]
 
     def _tail_curvature(self) -> Curvature:
         """What damps a step: rows outside the band, the more the sooner they would enter it."""

@@ -13,21 +13,25 @@ import numpy as np
 from .._study import Array
 from .newton import share_kept
 from .problem import Problem
+from .relaxation import Shares
 from .screening import Point, sketch, solve
 
 _RUNGS = 10  # from the anchor to nearly all rows
 _TIGHTEST = 0.25  # the one rung below the anchor, as a multiple of it
 _MOST_REFITS = 8
+_MOST_GROWTH = 3.0
 _SAMPLE = 25_000
 
 
 class Path:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        weights = problem.weights.astype(float)
-        # The automatic penalty when no imbalance is left: one half, if the weights are equal.
-        self.anchor = _rounded(0.5 * (weights @ weights) / weights.sum())
+        self._unit = _rounded(0.5 * problem.typical_weight)
+        # The automatic penalty when no imbalance is left. A kernel's many features overstate how
+        # much of an outcome they explain, so there the variance counts double.
+        self.anchor = _rounded(2 * self._unit) if problem.smoothing else self._unit
         self._solved: dict[float, tuple[Problem, Point]] = {}
+        self._latest: tuple[float, Shares] | None = None
 
     @cached_property
     def ladder(self) -> list[float]:
@@ -39,9 +43,9 @@ class Path:
         pull = (block.total(weights) - weights.sum() * goal.centre) * goal.penalised * stands_for
         # With every row kept, b = pull / penalty, and a row stays while z . b < 1.
         top = np.quantile(block.dot(pull) - goal.centre @ pull, 0.95)
-        ratio = max(float(max(top, 0) / self.anchor) ** (1 / (_RUNGS - 1)), 1.3)
+        ratio = max(float(max(top, 0) / self._unit) ** (1 / (_RUNGS - 1)), 1.3)
         steps = [_TIGHTEST, *(ratio**rung for rung in range(_RUNGS))]
-        return [_rounded(self.anchor * step) for step in steps]
+        return [_rounded(self._unit * step) for step in steps]
 
     def at(self, penalty: float) -> tuple[Problem, Point]:
         """The problem, refitted to the rows that this penalty keeps, and its solution."""
@@ -49,22 +53,27 @@ class Path:
             self._solved[penalty] = self._solve(penalty)
         return self._solved[penalty]
 
+    def shares(self, penalty: float) -> Shares:
+        if self._latest is None or self._latest[0] != penalty:
+            self._latest = penalty, Shares.at(*self.at(penalty))
+        return self._latest[1]
+
     def _solve(self, penalty: float) -> tuple[Problem, Point]:
         if penalty == self.anchor:
             problem, point = self.problem, sketch(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, point)) is None:
                     break
-                problem, point = moved, sketch(moved, penalty, _loosened(point))
+                problem, point = moved, sketch(moved, penalty, _loosened(moved, point))
         else:
             parent = self._parent(penalty)
             problem, point = self.at(parent)
-            point = _loosened(point, 0.1 * math.log(penalty / parent))
+            point = _loosened(problem, point, 0.1 * math.log(penalty / parent))
         point = solve(problem, penalty, point)
         for _ in range(_MOST_REFITS):
             if (moved := _refit(problem, point)) is None:
                 break
-            problem, point = moved, solve(moved, penalty, _loosened(point))
+            problem, point = moved, solve(moved, penalty, _loosened(moved, point))
         return problem, point
 
     def _parent(self, penalty: float) -> float:
@@ -72,17 +81,37 @@ class Path:
             return self.anchor if 16 * penalty > self.anchor else _rounded(8 * penalty)
         return max([self.anchor, *(rung for rung in self.ladder if rung < penalty)])
 
+    @cached_property
     def automatic(self) -> float:
+        """The penalty of least error, raised if the problem asks for a larger subset."""
+        low = high = self._least_error()
+        size, wanted = self.problem.sizes
+        if wanted <= _MOST_GROWTH * self._kept(low):
+            size = max(size, wanted)
+        while self._kept(high) < size and high < max(self.ladder):
+            low, high = high, _rounded(2 * high)
+        while high > 1.2 * low:
+            middle = _rounded(math.sqrt(low * high))
+            low, high = (middle, high) if self._kept(middle) < size else (low, middle)
+        return high
+
+    def _kept(self, penalty: float) -> float:
+        return self.at(penalty)[1].kept
+
+    def _least_error(self) -> float:
         """The penalty that minimises `|mean z of kept rows|^2 + 1 / kept`.
 
         It is the root of `anchor + |Z'a|^2 / kept - penalty`. Where some imbalance cannot be
         removed, that function is flat for a long way, so the root is bracketed, not iterated to.
         """
+        # On a large table each further solve is slow, and the shares' size barely moves with it.
+        is_rough = self.problem.smoothing and not self.problem.is_small
+        close = (0.3 if is_rough else 0.1) * self.anchor
         low, at_low = self.anchor, self._shortfall(self.anchor)
-        if at_low <= 0.1 * self.anchor:
+        if at_low <= close:
             return low
         high = _rounded(low + 1.7 * at_low)
-        while (at_high := self._shortfall(high)) > 0.1 * self.anchor:
+        while (at_high := self._shortfall(high)) > close:
             fall, stride = at_low - at_high, high - low
             low, at_low = high, at_high
             if fall > 0.4 * at_high:
@@ -91,24 +120,26 @@ class Path:
                 rungs = [rung for rung in self.ladder if rung > 1.5 * low]
                 high = rungs[0] if rungs else _rounded(max(4 * low, low + 2 * at_low))
         for _ in range(5):
-            if at_high >= -0.1 * self.anchor:
+            if at_high >= -close:
                 break
             # The secant, kept inside the bracket on the log scale.
             guess = low + (high - low) * at_low / (at_low - at_high)
             part = np.clip(np.log(guess / low) / np.log(high / low), 0.2, 0.8)
             middle = _rounded(low * (high / low) ** part)
-            if high < 1.25 * low or abs(here := self._shortfall(middle)) <= 0.1 * self.anchor:
+            if high < 1.25 * low or abs(here := self._shortfall(middle)) <= close:
                 return middle
             if here > 0:
                 low, at_low = middle, here
             else:
                 high, at_high = middle, here
-        return high if at_high >= -0.1 * self.anchor else _rounded(np.sqrt(low * high))
+        return high if at_high >= -close else _rounded(np.sqrt(low * high))
 
     def _shortfall(self, penalty: float) -> float:
         problem, point = self.at(penalty)
         if penalty > 1e12:
             return 0.0
+        if problem.smoothing:
+            return self.anchor - penalty * point.hinge / max(point.kept, 1e-9)
         # At the optimum, kept = hinge + penalty * |b|^2. Near it, that side is the more accurate.
         imbalance = penalty * problem.goal.ridge(point.b)
         return self.anchor - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)
@@ -123,9 +154,9 @@ def _spaced(length: int, most: int) -> Array:
     return np.arange(0, length, length // most + 1)
 
 
-def _loosened(point: Point, least: float = 0.0) -> Point:
+def _loosened(problem: Problem, point: Point, least: float = 0.0) -> Point:
     """Newton's method travels further in a wider band."""
-    width = min(max(4 * point.width, least), 2.0)
+    width = min(max(point.width * (1 if problem.smoothing else 4), least), 2.0)
     return replace(point, width=width, tails=point.tails and point.tails * (width / point.width))
 
 
@@ -133,6 +164,8 @@ def _refit(problem: Problem, point: Point) -> Problem | None:
     if problem.refit is None:
         return None
     rows = _spaced(len(problem), _SAMPLE)
-    margins = 1 + problem.goal.level(point.b) - problem.block(rows).dot(point.b)
+    margins = problem.reward(rows) + problem.goal.level(point.b) - problem.block(rows).dot(point.b)
     mass = share_kept(margins, point.width) * problem.weights[rows]
-    return problem.refit(rows[mass > 0], mass[mass > 0])
+    mass *= point.kept / max(mass.sum(), 1e-30)
+    moved = problem.refit(rows[mass > 0], mass[mass > 0])
+    return moved and replace(moved, weights=problem.weights)

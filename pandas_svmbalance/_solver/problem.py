@@ -1,7 +1,7 @@
 """The problem to solve, and the only two ways in which the solver touches its rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -70,7 +70,7 @@ class Features(Protocol):
 
     def block(self, rows: Array) -> Block: ...
 
-    def sweep(self, b: Array, level: float, rule: Rule | None) -> tuple[Array, Array]:
+    def sweep(self, b: Array, level: Array | float, rule: Rule | None) -> tuple[Array, Array]:
         """In one pass: `level - Z b`, and the sum of the rows, weighted by `rule` of that."""
         ...
 
@@ -97,9 +97,9 @@ class Goal:
         past = np.abs(total - kept * self.centre) - kept * self.radius
         return np.where(self.penalised, 0.0, np.maximum(past, 0.0))
 
-    def value(self, total: Array, kept: float, penalty: float) -> float:
-        """The objective of the selection with these sums."""
-        return kept - self.ridge(total - kept * self.centre) / (2 * penalty)
+    def cost(self, total: Array, kept: float, penalty: float) -> float:
+        """What the imbalance of the selection with these sums takes from its reward."""
+        return self.ridge(total - kept * self.centre) / (2 * penalty)
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,11 @@ class Quotas:
     cells: Array
     shares: Array | None = None  # of the kept weight, for each cell
     sides: Array | None = None  # +1 or -1: instead of shares, a cell's two sides must be equal
+    # The cells that keep every row. Any other that has a share keeps at least one.
+    full: Array | None = None
+    wanted: Array | None = None  # the shares that the cells would have, but for those two rules
+    # A number for each cell, whose mean in the kept rows the rounding brings as near 0 as it can.
+    lean: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -122,14 +127,49 @@ class Problem:
     # Features that depend on the rows kept: given a sample of those and their weights, this
     # returns the updated problem, or None once they have settled.
     refit: Callable[[Array, Array], Self | None] | None = field(default=None, repr=False)
+    rewards: Array | None = None  # what keeping each row is worth; None stands for 1
+    # The penalty times the width of the band in which rows are partly kept, for rows of weight
+    # one; 0 for a hard margin.
+    smoothing: float = 0.0
+    # The kept weight that the automatic penalty must reach, and that it should if it comes near.
+    sizes: tuple[float, float] = (0.0, 0.0)
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @cached_property
     def draws(self) -> Array:
-        """A uniform number for each row, which breaks ties."""
-        return np.random.default_rng(self.seed).random(len(self), dtype=np.float32)
+        """A uniform number for each row, for the draw and for ties. The seed's only use."""
+        return np.random.default_rng([1, self.seed]).random(len(self), dtype=np.float32)
+
+    @cached_property
+    def sampling_keys(self) -> Array:
+        """Another uniform number for each row, from which the solver takes its samples."""
+        return np.random.default_rng(0).random(len(self), dtype=np.float32)
+
+    @cached_property
+    def typical_weight(self) -> float:
+        """The kept weight that counts as one row in an estimate's variance."""
+        weights = self.weights.astype(float)
+        return float(weights @ weights / weights.sum())
+
+    def reward(self, rows: Array | slice = slice(None)) -> Array | float:
+        return 1.0 if self.rewards is None else self.rewards[rows]
+
+    def earned(self, mass: Array) -> float:
+        """The total reward of keeping this much of each row."""
+        return float((mass if self.rewards is None else mass * self.rewards).sum(dtype=float))
+
+    def width(self, penalty: float) -> float:
+        """The width of the band. A wider one than 1/2 would thin rows that need no thinning."""
+        return min(self.smoothing * self.typical_weight / penalty, 0.5)
+
+    def with_rewards(self, rewards: Array) -> Self:
+        """The hard-margin problem on the same rows, with other rewards."""
+        changed = replace(self, rewards=rewards, smoothing=0.0)
+        if self._fits:
+            vars(changed)["whole"] = self.whole
+        return changed
 
     def capacity(self, penalty: float = 0.0) -> int:
         """How many rows to work on at once. A high penalty forgives more of a sample's error."""
@@ -158,7 +198,7 @@ class Problem:
 
     def sweep(self, b: Array, rule: Rule | None = None) -> tuple[Array, Array]:
         """Every row's margin, and the sum of the rows weighted by `rule` of their margins."""
-        level = 1 + self.goal.level(b)
+        level = self.reward() + self.goal.level(b)
         if not self._fits:
             return self.features.sweep(b, level, rule)
         margins = level - self.whole.dot(b)

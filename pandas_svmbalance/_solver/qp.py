@@ -27,6 +27,7 @@ def check_solver(name: object) -> str:
 def solve_margin(
     block: Block,
     weights: Array,
+    rewards: Array,
     share: Array,
     goal: Goal,
     sums: tuple[Array, float],
@@ -37,7 +38,7 @@ def solve_margin(
 
     The unknown is the change `x` in kept weight, so that the present point is `x = 0`:
 
-        minimise    x'(Z Z' / penalty + proximity I) x / 2 + (Z r / penalty - 1) . x
+        minimise    x'(Z Z' / penalty + proximity I) x / 2 + (Z r / penalty - rewards) . x
         subject to  -w a <= x <= w (1 - a),  and no constraint ends further past its limit
 
     The proximal term makes the matrix positive definite, which quadprog needs. Returns None if
@@ -46,7 +47,7 @@ def solve_margin(
     total, kept = sums
     residual = total - kept * goal.centre
     soft = goal.penalised
-    quadratic, linear = np.zeros((len(block), len(block))), -np.ones(len(block))
+    quadratic, linear = np.zeros((len(block), len(block))), -rewards
     if soft.any():
         pull = residual * soft / penalty
         quadratic = block.gram(soft, goal.centre) / penalty

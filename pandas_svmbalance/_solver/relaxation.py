@@ -1,6 +1,6 @@
 """From a smoothed solution to a checked fractional one, with few rows partly kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .screening import Point, hold_rest, lowest_between
 
 _PRECISION = 2e-4
 _ACCEPTED_GAP = 0.005
+_DRAW_GAP = 0.05  # a draw is not meant to be the largest subset
 _STIFFNESS = 0.1
 _FEW_ROUNDS, _MOST_ROUNDS = 3, 8
 _QP_ROWS = 80  # quadprog's time is cubic in rows
@@ -30,21 +31,74 @@ class Relaxation:
     converged: bool
 
 
+@dataclass(frozen=True)
+class Shares:
+    """The SVM's solution for every row."""
+
+    b: Array
+    margins: Array
+    share: Array
+    width: float  # of the band of margins in which rows are partly kept
+
+    @classmethod
+    def at(cls, problem: Problem, point: Point) -> "Shares":
+        margins = problem.sweep(point.b)[0]
+        share = share_kept(margins, point.width) * (problem.weights > 0)
+        return cls(point.b, margins, share, point.width)
+
+
+def draw(problem: Problem, penalty: float, point: Point, solver: str) -> tuple[Problem, Relaxation]:
+    """A balanced draw from the shares at `point`, and the problem that it solves.
+
+    Keeping a row when a uniform number is under its share is the same as keeping it when its
+    margin, plus uniform noise as wide as the band, is positive. Solving the hard-margin problem
+    with that noise in the rewards then changes only the rows that were nearly drawn otherwise,
+    and so takes out the imbalance that the draw put in.
+    """
+    noise = (np.float32(0.5) - problem.draws) * np.float32(point.width)
+    noisy = problem.with_rewards(problem.reward() + noise)
+    start = replace(point, width=point.width / 4, tails=None)
+    return noisy, _solve_near_margin(noisy, penalty, start, solver, np.zeros_like(noise), _DRAW_GAP)
+
+
 def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxation:
-    """Solve the rows near the margin with the rest fixed, and free more until the gap is small."""
-    goal, weights, b = problem.goal, problem.weights, point.b
-    vertex = 1.5 * np.count_nonzero(b) + 32  # an exact solution has no more rows in doubt
+    """The hard margin's solution, from a smoothed one."""
+    if point.in_band <= 2 * _vertex_rows(point):
+        return _solve_near_margin(problem, penalty, point, solver, None)
     # Ties leave thousands of rows partly kept. Nudging each row's reward at random, by as much as
     # the smoothing, settles them without bias, and the rows left open then cancel the noise.
-    jitter = point.width if point.in_band > 2 * vertex else 0.0
-    nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(jitter)
+    nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(point.width)
+    return _solve_near_margin(
+        problem, penalty, replace(point, width=point.width / 4), solver, nudge
+    )
+
+
+def _vertex_rows(point: Point) -> float:
+    """An exact solution has no more rows in doubt than this."""
+    return 1.5 * np.count_nonzero(point.b) + 32
+
+
+def _solve_near_margin(
+    problem: Problem,
+    penalty: float,
+    point: Point,
+    solver: str,
+    nudges: Array | None,
+    gap: float = _ACCEPTED_GAP,
+) -> Relaxation:
+    """Solve the rows near the margin with the rest fixed, and free more until the gap is small.
+
+    Given `nudges` to its reward, each row starts wholly kept or wholly dropped.
+    """
+    goal, weights, b = problem.goal, problem.weights, point.b
+    nudge = np.zeros_like(weights) if nudges is None else nudges
 
     def dual(b: Array, margins: Array) -> float:
         hinge = (np.maximum(margins, 0) * weights).sum(dtype=float)
         return float(hinge + penalty * goal.ridge(b) / 2)
 
     def shares(margins: Array, rows: slice) -> Array:
-        if not jitter:
+        if nudges is None:
             return share_kept(margins, point.width)
         return (margins + nudge[rows] > 0).astype(np.float32)
 
@@ -57,26 +111,25 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
 
     stiffness = _STIFFNESS
     for _ in range(_FEW_ROUNDS if problem.is_small else _MOST_ROUNDS):
-        rewards = 1.0 + nudge[rows].astype(float)
+        rewards = problem.reward(rows) + nudge[rows].astype(float)
         block, reach = problem.block(rows), point.reach[rows]
         model = Model(block, weights[rows].astype(float), reach, goal, rewards)
         if not problem.is_small:
-            hold_rest(model, share[rows], total, kept)
+            hold_rest(model, share[rows], total, kept, problem.earned(share * weights))
             model.stiffness, model.most_gain = stiffness * goal.elastic, 0.5 * bound + 10
-        tails = point.tails if problem.is_small else None
-        descent = Descent(model, penalty, b, point.width / (4 if jitter else 1), tails)
-        descent.narrow(_PRECISION, vertex)
+        descent = Descent(model, penalty, b, point.width, point.tails if problem.is_small else None)
+        descent.narrow(_PRECISION, _vertex_rows(point))
         descent.settle(_PRECISION)
-        share[rows], total, kept = _polish(descent, solver)
-        value = goal.value(total, kept, penalty)
+        share[rows], total, kept = _polish(descent, rewards - nudge[rows], solver)
+        value = problem.earned(share * weights) - goal.cost(total, kept, penalty)
         feasible = goal.excess(total, kept).max() <= 0.5 + 1e-5 * kept
-        if not problem.is_small and feasible and _is_close(value, bound):
+        if not problem.is_small and feasible and _is_close(value, bound, gap):
             break
 
         before, after = margins, problem.sweep(descent.b)[0]
         b, margins = lowest_between((b, before), (descent.b, after), dual)
         bound = dual(b, margins)
-        if bound < 1 or (feasible and _is_close(value, bound)):
+        if bound < 1 or (feasible and _is_close(value, bound, gap)):
             break
         # Free the fixed rows that this solution would move first.
         wrong = ((after + nudge > 0) != (share > 0.5)) & (weights > 0)
@@ -84,7 +137,7 @@ def relax(problem: Problem, penalty: float, point: Point, solver: str) -> Relaxa
         stiffness /= 10
         when = (before + nudge) * (2 * share - 1) / (np.abs(after - before) + 1e-9)
         rows = np.union1d(rows, least(np.flatnonzero(wrong), when, len(rows) // 2))
-    converged = feasible and _is_close(value, bound)
+    converged = feasible and _is_close(value, bound, gap)
     return Relaxation(b, margins, share, rows, total, kept, value, bound, bool(converged))
 
 
@@ -96,23 +149,25 @@ def least(rows: Array, keys: Array, most: int) -> Array:
     return rows.take(np.sort(np.argpartition(own, most)[:most]))
 
 
-def _is_close(value: float, bound: float) -> bool:
-    return abs(bound - value) <= _ACCEPTED_GAP * bound + 0.5
+def _is_close(value: float, bound: float, gap: float) -> bool:
+    return abs(bound - value) <= gap * bound + 0.5
 
 
-def _polish(descent: Descent, solver: str) -> tuple[Array, Array, float]:
+def _polish(descent: Descent, rewards: Array, solver: str) -> tuple[Array, Array, float]:
     """Solve the rows at the margin exactly, and take the answer if it really is better."""
     model, goal, penalty = descent.model, descent.model.goal, descent.penalty
     share, total, kept = descent.share.copy(), descent.total, descent.kept
     count = min(len(descent.band) + 8, _QP_ROWS)
     rows = least(np.arange(len(share)), np.abs(descent.margins), count)
     block, weights = model.block.take(rows), model.weights[rows]
-    exact = solve_margin(block, weights, share[rows], goal, (total, kept), penalty, solver)
+    sums = total, kept
+    exact = solve_margin(block, weights, rewards[rows], share[rows], goal, sums, penalty, solver)
     if exact is not None:
         change = weights * (exact - share[rows])
         sums = total + block.total(change), kept + float(change.sum())
         no_worse = goal.excess(*sums).max() <= goal.excess(total, kept).max() + 1e-4
-        if no_worse and goal.value(*sums, penalty) >= goal.value(total, kept, penalty):
+        cost = goal.cost(*sums, penalty) - goal.cost(total, kept, penalty)
+        if no_worse and change @ rewards[rows] >= cost:
             share[rows] = exact
             return share, *sums
     return share, total, kept

@@ -27,7 +27,7 @@ def round_rows(problem: Problem, relaxation: Relaxation, penalty: float) -> Roun
     pool: Pool | None = nearest
     largest = (goal.radius > 0).any() and not goal.penalised.any()
     if not largest:
-        _improve(nearest, goal, penalty)
+        _improve(nearest, problem.reward(selector.rows[nearest.at]), goal, penalty)
     if (goal.radius > 0).any():
         random = np.random.default_rng(problem.seed)
         if largest or not repair(nearest, goal, PATIENT, random)[0]:
@@ -35,13 +35,13 @@ def round_rows(problem: Problem, relaxation: Relaxation, penalty: float) -> Roun
     return None if pool is None else Rounded(selector.mask(pool), pool.total / max(pool.kept, 1e-9))
 
 
-def _improve(pool: Pool, goal: Goal, penalty: float) -> None:
+def _improve(pool: Pool, rewards: Array | float, goal: Goal, penalty: float) -> None:
     """Flip one or two rows at a time while that raises the objective."""
     soft = goal.radius == 0
     weights, everyone = pool.weights, np.arange(len(pool.weights))
     gram = pool.block.gram(soft, goal.centre) * np.outer(weights, weights / penalty)
     pull = (pool.total - pool.kept * goal.centre) * soft / penalty
-    slope = weights * (pool.block.dot(pull) - goal.centre @ pull - 1)
+    slope = weights * (pool.block.dot(pull) - goal.centre @ pull - rewards)
     alone = gram.diagonal() / 2
     for _ in range(4 * len(weights)):
         signs = np.where(pool.chosen, -1.0, 1.0)

@@ -27,21 +27,31 @@ class Point:
 
     b: Array
     width: float
-    hinge: float
+    hinge: float  # the loss of the rows that are kept whole, past the band's inner edge
+    kept: float
     in_band: float  # the weight of the rows that are partly kept
     reach: Array  # how far each row's margin tends to move with `b`
     tails: Curvature | None  # Newton's damping, which a solve nearby can use again
 
     @classmethod
-    def of(cls, descent: Descent, reach: Array) -> "Point":
+    def of(cls, descent: Descent, reach: Array, width: float) -> "Point":
         in_band = float(descent.model.weights[descent.band].sum())
-        return cls(descent.b, descent.width, max(descent.hinge, 0.0), in_band, reach, descent.tails)
+        hinge = max(descent.hinge(width / 2), 0.0)
+        return cls(descent.b, descent.width, hinge, descent.kept, in_band, reach, descent.tails)
+
+
+def _descend(descent: Descent, width: float, precision: float) -> None:
+    """Go to the optimum with a band of this width, or of none."""
+    if width:
+        descent.reach_width(width, precision)
+    else:
+        descent.narrow(precision)
 
 
 def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
     """A rough solution, from a sample of the rows alone."""
     if problem.is_small:
-        model = Model(problem.whole, problem.weights, problem.leverage, problem.goal)
+        model = _whole(problem, problem.leverage)
     else:
         model = _sample(problem, problem.weights, problem.leverage, problem.capacity(penalty))[0]
     if problem.goal.disjoint or not problem.is_small:
@@ -49,20 +59,20 @@ def sketch(problem: Problem, penalty: float, start: Point | None) -> Point:
         model.stiffness = problem.goal.elastic * (len(problem) / len(model.block))
     b = np.zeros(len(problem.goal.centre)) if start is None else start.b
     descent = Descent(model, penalty, b, _FIRST_WIDTH if start is None else start.width)
-    descent.narrow(_ROUGH)
-    return Point.of(descent, problem.leverage)
+    _descend(descent, problem.width(penalty), _ROUGH)
+    return Point.of(descent, problem.leverage, problem.width(penalty))
 
 
 def solve(problem: Problem, penalty: float, start: Point) -> Point:
     """Improve on `start` until a pass over all the rows finds little left to gain."""
     weights, goal = problem.weights, problem.goal
     b, width, reach, size = start.b, start.width, start.reach, problem.capacity(penalty)
+    wanted = problem.width(penalty)
+    width = max(width, wanted)
     if problem.is_small:
-        descent = Descent(
-            Model(problem.whole, weights, reach, goal), penalty, b, width, start.tails
-        )
-        descent.narrow(_PRECISION)
-        return Point.of(descent, reach)
+        descent = Descent(_whole(problem, reach), penalty, b, width, start.tails)
+        _descend(descent, wanted, _PRECISION)
+        return Point.of(descent, reach, wanted)
 
     def loss(b: Array, margins: Array) -> float:
         return smoothed_loss(margins, weights, width) + penalty * goal.ridge(b) / 2
@@ -87,18 +97,24 @@ def solve(problem: Problem, penalty: float, start: Point) -> Point:
 
         closeness = weights / np.maximum(np.abs(margins), width)
         model, rows = _sample(problem, closeness, reach, size)
-        kept = float(rule(margins, slice(None)).sum(dtype=float))
-        hold_rest(model, share_kept(margins[rows], width), total, kept)
+        share = share_kept(margins, width)
+        mass = share * weights
+        hold_rest(model, share[rows], total, float(mass.sum(dtype=float)), problem.earned(mass))
+        if wanted:
+            # A partly kept row's margin is `width * (share - 1/2)`, and counts for no hinge loss.
+            charge = width * (share - 0.5)
+            in_model = (model.weights * share[rows]) @ charge[rows]
+            model.fixed_reward -= float((mass * charge).sum(dtype=float) - in_model)
         model.stiffness, model.most_gain = stiffness * goal.elastic, loss(b, margins)
         descent = Descent(model, penalty, b, width)
-        descent.narrow(_PRECISION)
+        _descend(descent, wanted, _PRECISION)
         gain = Descent(model, penalty, b, descent.width).loss - descent.loss
         b, width = descent.b, descent.width
         if gain <= 10 * _PRECISION * descent.scale:
             break
         # Newton's method travels further in a wider band, and there may be far to go.
         width = max(width, min(0.3 * gain / descent.scale, 1.0))
-    return Point.of(descent, reach)
+    return Point.of(descent, reach, wanted)
 
 
 def lowest_between(
@@ -122,15 +138,21 @@ def _reach_of(leverage: Array, change: Array) -> Array:
     return np.minimum(change / unit, 1000 * leverage)
 
 
-def hold_rest(model: Model, share: Array, total: Array, kept: float) -> None:
-    """Make the model's sums `total` and `kept` when its own rows have this `share`."""
+def hold_rest(model: Model, share: Array, total: Array, kept: float, earned: float) -> None:
+    """Give the model these sums over all rows, when its own rows have this `share`."""
     mass = model.weights * share
     model.fixed_total, model.fixed_kept = total - model.block.total(mass), kept - mass.sum()
+    model.fixed_reward = earned - float((mass * model.rewards).sum())
+
+
+def _whole(problem: Problem, reach: Array) -> Model:
+    return Model(problem.whole, problem.weights, reach, problem.goal, problem.reward())
 
 
 def _sample(problem: Problem, closeness: Array, reach: Array, size: int) -> tuple[Model, Array]:
     """About `size` of the rows that could cross the margin, weighted to stand for all."""
     chance = chances(closeness * reach, size)
-    rows = np.flatnonzero(problem.draws < chance)
+    rows = np.flatnonzero(problem.sampling_keys < chance)
     weights = problem.weights[rows] / chance[rows].astype(float)
-    return Model(problem.block(rows), weights, reach[rows], problem.goal), rows
+    block = problem.block(rows)
+    return Model(block, weights, reach[rows], problem.goal, problem.reward(rows)), rows

@@ -9,6 +9,8 @@ from .._study import Array
 from .problem import Block, Problem
 from .relaxation import Relaxation, least
 
+_MOST_TILT = 16.0
+
 
 @dataclass
 class Pool:
@@ -62,7 +64,8 @@ class Selector:
         quotas, share = problem.quotas, relaxation.share
         self.sides = 2 if quotas is not None and quotas.sides is not None else 1
         cells = np.zeros(len(problem), dtype=np.intp) if quotas is None else quotas.cells
-        self.cell_count = int(cells.max()) + 1
+        given = None if quotas is None else quotas.shares
+        self.cell_count = int(cells.max()) + 1 if given is None else len(given)
         groups = cells
         if quotas is not None and quotas.sides is not None:
             groups = 2 * cells + (quotas.sides > 0)
@@ -89,8 +92,10 @@ class Selector:
         self.floor = self.fixed.reshape(-1, self.sides).max(axis=1)
         self.room = (self.fixed + available).reshape(-1, self.sides).min(axis=1)
         by_cell = relaxed.reshape(-1, self.sides).mean(axis=1)
-        given = None if quotas is None else quotas.shares
         self.shares = by_cell / max(by_cell.sum(), 1e-300) if given is None else given
+        self.required = np.zeros(self.cell_count, dtype=bool) if given is None else given > 0
+        if quotas is not None and quotas.full is not None:
+            self.floor = np.where(quotas.full, self.room, self.floor)
         self.heaviest = np.zeros(self.cell_count)
         np.maximum.at(self.heaviest, self.cells, weights)
 
@@ -141,6 +146,9 @@ class Selector:
         """The top-ranked rows up to `size` a side, with a pool of so many kept and dropped rows."""
         quota = self._quotas(size)
         chosen = self.midpoints < np.repeat(quota, self.sides)[self.groups]
+        # A cell that must keep a row keeps its first, however heavy.
+        is_first = self.required[self.cells] & (self.midpoints < 0.501 * self.weights)
+        chosen |= is_first
         change = (chosen - self.share) * self.weights
         moved = np.flatnonzero(change)
         total = self.relaxation.total + self.problem.block(self.rows[moved]).total(change[moved])
@@ -150,7 +158,8 @@ class Selector:
         error = held[1::2] - held[::2] if self.sides == 2 else held - quota
         slack = np.maximum(np.abs(error) * (1 + 1e-6), self.heaviest / 2)
         distance = np.where(self.partly_kept, -np.inf, np.where(chosen, self.merit, -self.merit))
-        kept_rows = least(np.flatnonzero(chosen), distance, most_kept)
+        movable = chosen & ~is_first if self.is_weighted else chosen
+        kept_rows = least(np.flatnonzero(movable), distance, most_kept)
         at = np.append(kept_rows, least(np.flatnonzero(~chosen), distance, most_dropped))
         at.sort()
         block = self.problem.block(self.rows[at])
@@ -163,10 +172,23 @@ class Selector:
         exact = (self.shares * size).clip(self.floor, self.room)
         if self.is_weighted:
             return exact
+        quotas = self.problem.quotas
+        if quotas is not None and quotas.wanted is not None:
+            exact = np.where(quotas.wanted * size < 1, self.required, np.maximum(exact, 1))
         quota = np.floor(exact + 1e-6)
         remainder = np.where(quota + 0.5 < self.room, exact - quota, 0.0)
-        winners = np.argsort(-remainder, kind="stable")[: max(size - int(quota.sum()), 0)]
-        quota[winners[remainder[winners] > 0]] += 1
+        open_cells, places = np.flatnonzero(remainder > 0), max(size - int(quota.sum()), 0)
+        lean = np.zeros(len(quota)) if quotas is None or quotas.lean is None else quotas.lean
+
+        def winners(tilt: float) -> Array:
+            priority = (remainder - tilt * lean)[open_cells]
+            return open_cells[np.argsort(-priority, kind="stable")[:places]]
+
+        # The largest remainders round up, tilted no more than the cells' lean needs.
+        tilt, step = 0.0, _MOST_TILT / 2
+        while abs(excess := quota @ lean + lean[winners(tilt)].sum()) > 1 and step > 1e-3:
+            tilt, step = tilt + np.sign(excess) * step, step / 2
+        quota[winners(tilt)] += 1
         return quota
 
     def mask(self, pool: Pool) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from .._study import Array
+from ._study import Array
 
 FREE = 0  # the block that is not penalised
 
@@ -52,9 +52,16 @@ class Problem(NamedTuple):
     total: float  # the outcome's sum of squares
     rows: float
 
-    def first(self, count: int) -> "Problem":
-        """The problem with only its first terms."""
-        return self._replace(gram=self.gram[:count, :count], moment=self.moment[:count])
+    def among(self, terms: Array | slice) -> "Problem":
+        """The problem with only some of its terms."""
+        return self._replace(gram=self.gram[terms][:, terms], moment=self.moment[terms])
+
+    def evidence(self, fit: Ridge, variance: float) -> float:
+        """A fit's log marginal likelihood for noise of this variance, but for a constant."""
+        shrinkage = (
+            np.log(fit.root.diagonal() ** 2).sum() + np.log(fit.penalty[fit.penalty > 0]).sum()
+        )
+        return float(fit.coefficients @ self.moment / variance + shrinkage) / 2
 
     def solve(self, penalty: Array, *, refine: int = 0) -> Ridge:
         """Each step of `refine` takes out most of a tiny penalty's pull, and of rounding error."""

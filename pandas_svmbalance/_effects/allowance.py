@@ -1,0 +1,85 @@
+"""Widen an interval for rows that have no counterparts.
+
+Their outcomes may step away from what the other rows predict. If the step is the baseline's, the
+arm that lacks those rows would have shown it too; if it is the treatment's doing, it would not. The
+data cannot say which, so the interval reaches from the one reading to the other, which differ by
+
+    the rows' share of the target population * the step
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from .._errors import listing
+from .._study import Array
+from .._unmatched import Unmatched
+from .contrasts import Estimates, NotEstimableError, fit_sample
+from .fit import Fit
+from .model import unadjusted
+
+_CLEAR_STEP = 3.0  # in standard errors: what a region that chance may have emptied must show
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The least and the most that each arm's mean may be, sampling error aside."""
+
+    low: Array
+    high: Array
+    names: list[str]  # of the regions that part them
+
+    @classmethod
+    def of(cls, fit: Fit, groups: Sequence[Unmatched], adjust: Any) -> Self | None:
+        """None if no rows lack counterparts, or if they are too few to say anything."""
+        sample, study = fit.sample, fit.sample.study
+        regions = [(g, g.region.mask(study)) for g in groups if g.region is not None]
+        regions = [(g, rows & (study.treatment != g.arm)) for g, rows in regions]
+        regions = [(g, rows) for g, rows in regions if (rows & sample.seen).any()]
+        if not regions:
+            return None
+        # Without those outcomes, a model can only carry the other rows' pattern into the regions.
+        hidden = np.logical_or.reduce([rows for _, rows in regions])
+        try:
+            rest = replace(sample, outcome=np.where(hidden, np.nan, sample.outcome))
+            blind = fit_sample(rest, "auto" if adjust == "none" else adjust)
+        except NotEstimableError:
+            blind = Fit(sample, unadjusted(sample))
+        arms = np.arange(len(study.design.arms))
+        low = blind.means(blind.model.exposure(arms))
+        high, noise, names = low.copy(), blind.scale * blind.ridge.variance**0.5, []
+        counted = np.zeros(len(study), dtype=bool)
+        for group, rows in regions:
+            share = sample.target @ (group.region.mask(study) & ~counted)  # type: ignore[union-attr]
+            at = np.flatnonzero(rows & sample.seen & ~counted)
+            counted |= rows
+            if not len(at):
+                continue
+            step = np.average(sample.outcome[at] - blind.predict(at), weights=sample.weights[at])
+            low, high = low + share * step, high + share * step
+            if group.standing == "suspect" and abs(step) < _CLEAR_STEP * noise / len(at) ** 0.5:
+                continue
+            names.append(group.name)
+            (low if step > 0 else high)[group.arm] -= share * step
+        return cls(low, high, names) if names else None
+
+
+def widened(found: Estimates, readings: Readings | None, measure: str, reference: int) -> Estimates:
+    """Each other arm's estimate against the reference arm, with room for every reading."""
+    if readings is None:
+        return found
+    ends = np.array([readings.low, readings.high])
+    if measure != "difference":
+        ends = ends.clip(1e-300, 1 - 1e-16 if measure == "odds_ratio" else None)
+        ends = np.log(ends) if measure == "ratio" else special.logit(ends)
+    low, high = np.delete(ends - ends[::-1, [reference]], reference, axis=1)
+    below, above = np.maximum(found.value - low, 0), np.maximum(high - found.value, 0)
+    return replace(
+        found,
+        below=below,
+        above=above,
+        reason=f"rows without counterparts: {listing(readings.names, 3)}",
+    )
