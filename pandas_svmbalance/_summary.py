@@ -175,7 +175,7 @@ def summarise(match: Match) -> Summary:
 
 def _is_worth_naming(group: Unmatched) -> bool:
     """A search can always find some empty combination, but an empty range is a plain fact."""
-    is_range = group.region is not None and len(group.region.covariates) == 1
+    is_range = group.region is not None and group.region.is_one_sided
     return group.standing != "suspect" or (is_range and group.share >= _NAMED_RANGE)
 
 

@@ -162,6 +162,11 @@ def test_experiments_raise_few_alarms():
     assert alarms <= 2
 
 
+def test_an_index_fitted_to_many_covariates_raises_no_alarm():
+    frame, names = simulate(3000, columns=80, strength=0)
+    assert frame.svmbal.match("t", names, mode="linear", tolerance=5).svmbal.summary().regions.empty
+
+
 def test_arms_that_share_no_ground_are_refused_under_overlap_too():
     frame, names = simulate(3000, columns=2)
     frame["t"] = 1 * (frame.x0 * frame.x1 > 0)

@@ -17,6 +17,7 @@ from .wording import describe
 _FARTHEST_DOSE = 3.0  # in standard deviations: a few extreme doses must not pass for a pattern
 # The neighbours of rows without counterparts make up for them, by up to this times their share.
 _MAKING_UP = 2.0
+_INDEX_RIDGE = 0.05
 _CLEAR = 3.0  # how far past its limit a z in a sample settles that the promise is broken
 
 
@@ -78,7 +79,9 @@ def unbalanced_regions(
 
 
 def _findings(search: Search, contrast: Contrast, lenience: float) -> list[Finding]:
-    search.grid.add_index(_selection_slopes(search.grid, contrast))
+    slopes = _selection_slopes(search.grid, contrast)
+    search.grid.add_index(slopes)
+    search = search.without_fitted_trend(slopes)
     search.add_bends()
     found = search.run(search.seeds(), lenience)
     found += value_sets(search, lenience) + surfaces(search, lenience)
@@ -134,12 +137,8 @@ def _selection_slopes(grid: Grid, contrast: Contrast) -> Array:
     gap = gaps[:, contrast.arm or 0]
     if contrast.others:
         gap = gap - gaps[:, contrast.others].mean(axis=1)
-    if (target := grid.study.design.target) is not None:
-        # That arm's rows are the same in every search, so that the index is too.
-        z = z[:, grid.study.treatment == target]
-    mean, rows = z.mean(axis=1), z.shape[1]
-    covariance = z @ z.T / rows - np.outer(mean, mean)
-    return np.linalg.solve(covariance + (0.02 + len(z) / rows) * np.eye(len(z)), gap)
+    ridge = _INDEX_RIDGE + len(z) / len(grid)
+    return np.linalg.solve(z @ z.T / len(grid) + ridge * np.eye(len(z)), gap)
 
 
 def _compare(

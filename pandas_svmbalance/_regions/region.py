@@ -81,6 +81,11 @@ class Region:
         """Whether it stands for all the values of a number, or for all the cells of two."""
         return bool(self.conditions[0].among) or isinstance(self, Surface)
 
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether it is all rows past a cut on one covariate."""
+        return len(self.conditions) == len(self.covariates) == 1
+
     def join(self, masks: list[Array]) -> Array:
         return reduce(np.logical_xor if self.parity else np.logical_and, masks)
 

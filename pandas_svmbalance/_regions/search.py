@@ -148,6 +148,19 @@ class Search:
                 slopes[used] = main
                 self.grid.add_index(slopes)
 
+    def without_fitted_trend(self, slopes: Array) -> "Search":
+        """Take out the trend along an index, if it is no more than fitting the slopes explains.
+
+        An index that was fitted to the treatment has a trend in an experiment too.
+        """
+        index = slopes.astype(np.float32) @ self.grid.standard
+        pull = self.variance * (index - self.variance @ index / self.total)
+        trend, spread_of_trend = self.signed @ index, max(float(pull @ index), 1e-300)
+        if trend**2 / spread_of_trend > special.chdtri(len(slopes), FALSE_ALARMS / _SHAPES):
+            return self
+        signed = self.signed - pull * (trend / spread_of_trend)
+        return Search(self.grid, signed, self.variance, self.slack)
+
     def _without(self, region: Region) -> "Search":
         """The search for what this region does not explain."""
         inside = self.grid.mask(region).astype(np.intp)

@@ -103,8 +103,10 @@ def _look(
                         )
                     )
                     return ~inside
-        suspects += [Lack(c.region, arm, "suspect") for c in candidates if _is_suspect(c, absence)][
-            :1
+        likely = [c.region for c in candidates if _is_suspect(c, absence)]
+        ends = [r for r in likely if r.is_one_sided]
+        suspects += [
+            Lack(region, arm, "suspect") for region in dict.fromkeys(ends[:1] + likely[:1])
         ]
     found.lacks += suspects
     found.regions += _regions(search, seeds)

@@ -13,6 +13,7 @@ from .search import Finding, Search, best_distinct
 
 _MOST_VALUES, _ROWS_PER_VALUE = 2_000, 4
 _MOST_SURFACES = 3
+_LEAST_CORNER = 3.0  # the z that some corner must reach, since sparse cells can inflate the test
 
 
 def surfaces(search: Search, lenience: float = 0.0) -> list[Finding]:
@@ -54,7 +55,7 @@ def surfaces(search: Search, lenience: float = 0.0) -> list[Finding]:
                 for a, b in product((True, False), repeat=2)
             )
             worst = max(corners, key=search.climber.value)
-            if abs(search.signed @ search.grid.mask(worst)) > search.slack:
+            if search.climber.value(worst) > _LEAST_CORNER:
                 found.append(Finding(Surface(worst.conditions), z.flat[at], limit))
     return found
 
