@@ -11,8 +11,8 @@ through the dual, a support vector machine with no constraints:
     minimise    sum(w * max(m, 0)) + penalty * |b[penalised]|^2 / 2
     where       m = 1 - (z - centre) . b + radius . |b|      (the row's margin)
 
-A row is kept where its margin is positive, and dropped where it is negative. A problem may give each
-row its own reward in place of the 1.
+A row is kept where its margin is positive, and dropped where it is negative. A problem may give
+each row its own reward in place of the 1.
 
 With `smoothing`, the hinge is rounded off over a band of margins of some `width`, which adds
 `width * sum(w a (1 - a)) / 2` to the objective. Then `a = clip(m / width + 1/2, 0, 1)` is unique,
