@@ -139,9 +139,9 @@ def _counterparts():
             options = {"shape": shape, "share": share, "people": s.patients}
             made[f"patients, {shape}, {share:.0%}"] = partial(s.always_treated, **options)
     for name, make in made.items():
-        yield Study("counterparts", name, make, known_effect, 100)
+        yield Study("counterparts", name, make, known_effect)
         if not name.endswith((" 2%", " 5%", " 15%")):
-            yield Study("trimmed", name, make, known_effect, 100, {"trim": True})
+            yield Study("trimmed", name, make, known_effect, options={"trim": True})
 
 
 def _without_the_thin_site(seed):

@@ -36,13 +36,13 @@ class Readings:
     def of(cls, fit: Fit, groups: Sequence[Unmatched], adjust: Any) -> Self | None:
         """None if no rows lack counterparts, or if they are too few to say anything."""
         sample, study = fit.sample, fit.sample.study
-        regions = [(g, g.region.mask(study)) for g in groups if g.region is not None]
-        regions = [(g, rows & (study.treatment != g.arm)) for g, rows in regions]
-        regions = [(g, rows) for g, rows in regions if (rows & sample.seen).any()]
+        masks = [(g, g.region.mask(study)) for g in groups if g.region is not None]
+        regions = [(g, inside, inside & (study.treatment != g.arm)) for g, inside in masks]
+        regions = [(g, inside, rows) for g, inside, rows in regions if (rows & sample.seen).any()]
         if not regions:
             return None
         # Without those outcomes, a model can only carry the other rows' pattern into the regions.
-        hidden = np.logical_or.reduce([rows for _, rows in regions])
+        hidden = np.logical_or.reduce([rows for _, _, rows in regions])
         try:
             rest = replace(sample, outcome=np.where(hidden, np.nan, sample.outcome))
             blind = fit_sample(rest, "auto" if adjust == "none" else adjust)
@@ -52,8 +52,8 @@ class Readings:
         low = blind.means(blind.model.exposure(arms))
         high, noise, names = low.copy(), blind.scale * blind.ridge.variance**0.5, []
         counted = np.zeros(len(study), dtype=bool)
-        for group, rows in regions:
-            share = sample.target @ (group.region.mask(study) & ~counted)  # type: ignore[union-attr]
+        for group, inside, rows in regions:
+            share = sample.target @ (inside & ~counted)
             at = np.flatnonzero(rows & sample.seen & ~counted)
             counted |= rows
             if not len(at):
