@@ -130,7 +130,7 @@ def _severities():
 def _counterparts():
     made = {name: s.case(name) for name in ("corner", "eligibility", "opposite_quadrants")}
     made["first_year, 21% of 43"] = partial(s.first_year, treated=43, share=0.21)
-    for share in (0.01, 0.02, 0.03, 0.05, 0.09, 0.15, 0.25):
+    for share in (0.01, 0.02, 0.05, 0.09, 0.15, 0.25):
         made[f"first_year, {share:.0%}"] = partial(s.first_year, share=share)
         for shape in ("corner", "sum"):
             made[f"{shape}, {share:.0%}"] = partial(s.always_treated, shape=shape, share=share)
@@ -157,21 +157,21 @@ STUDIES = [
     Study(
         "trees", "patients, 5,000", partial(s.severity, rows=5_000, people=s.patients), trees, 10
     ),
-    Study("trees", "rugged, 5,000", partial(s.rugged, rows=5_000), trees, 20),
-    Study("trees", "rugged, 20,000", partial(s.rugged, rows=20_000), trees, 20),
+    Study("trees", "rugged, 5,000", partial(s.rugged, rows=5_000), trees, 10),
+    Study("trees", "rugged, 20,000", partial(s.rugged, rows=20_000), trees, 10),
     Study("trees", "rugged, 100,000", partial(s.rugged, rows=100_000), trees, 10),
     Study("trees", "ACIC 2016, every 8th draw", lambda seed: s.acic(8 * seed % 154), trees, 19),
     Study("trees", "CPS", lambda _: s.lalonde("cps"), trees, 1),
     Study("trees", "RHC", lambda _: s.rhc(), trees, 1),
     Study("trees", "NMES, smokers and others", lambda _: s.nmes(False), trees, 1),
-    Study("patterns", "interaction, order 2", s.case("interaction"), known_effect, 200),
-    Study("patterns", "interaction, order 3", s.case("interaction", order=3), known_effect, 200),
+    Study("patterns", "interaction, order 2", s.case("interaction"), known_effect, 100),
+    Study("patterns", "interaction, order 3", s.case("interaction", order=3), known_effect, 100),
     *(
-        Study("patterns", n, s.case(n), known_effect, 200)
+        Study("patterns", n, s.case(n), known_effect, 100)
         for n in ("hospitals", "dose_interaction")
     ),
     *(
-        Study("patterns", f"patients, {shape}", partial(s.pattern, shape=shape), known_effect, 100)
+        Study("patterns", f"patients, {shape}", partial(s.pattern, shape=shape), known_effect)
         for shape in ("crossing", "box", "band", "ring", "ratio", "wave", "ward")
     ),
     Study("acic", "ACIC 2016", lambda seed: s.acic(seed % 154), known_effect, 154),

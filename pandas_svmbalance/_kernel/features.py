@@ -17,6 +17,7 @@ _RAMP_VARIANCE, _PAIR_VARIANCE = 0.2, 0.07
 _SURFACE_VARIANCE = 1.0
 # The score's blocks grow with the target's rows: less of it is noise, and a smaller gap shows.
 _SCORE_VARIANCE, _ROWS_PER_VARIANCE = 0.04, 40_000
+_MANY_ROWS = 5_000  # past these it grows a third as fast, or the tails would cost too many rows
 _TAIL_VARIANCES, _ROWS_HALFWAY = (0.08, 0.18), 1_000
 # The step in an outcome, in standard deviations, that is allowed for in what a search finds.
 _REGION_STEP, _PRODUCT_STEP, _LEVEL_STEP = 0.5, 0.25, 2.0
@@ -63,7 +64,8 @@ def with_score(basis: Basis, score: Array, counted: Array) -> Basis:
         )
         basis.leverage = np.hypot(basis.leverage, unit * unit)  # so that samples hold the tails
     ramps = Ramps.of("score", score[None], {0: _apart(edges, _NEAREST_KNOTS * ranked.std())})
-    variance = _SCORE_VARIANCE + len(ranked) / _ROWS_PER_VARIANCE
+    rows = min(len(ranked), _MANY_ROWS + (len(ranked) - _MANY_ROWS) / 3)
+    variance = _SCORE_VARIANCE + rows / _ROWS_PER_VARIANCE
     return basis.extended(
         ramps, variance=variance, weights=counted, emphasis=partial(_emphasis, basis)
     )
