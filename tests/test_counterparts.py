@@ -195,3 +195,15 @@ def test_the_report_and_the_margin_plot_show_them_as_text(tmp_path):
         frame.svmbal.match("t", COVARIATES, trim=True)
     page = frame.svmbal.report(tmp_path / "trimmed.html", "y").read_text(encoding="utf-8")
     assert "att (trimmed)" in page and "We dropped rows that had no counterparts" in page
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_allows_for_a_rare_value_past_the_controls_range(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.normal(size=1200), "wave": rng.integers(2, 7, 1200)})
+    frame["t"] = frame.index < 1000
+    frame.loc[:7, "wave"] = 1  # so few that chance could have denied the controls
+    frame["y"] = frame.x + 6 * (frame.wave == 1) + 0.1 * rng.normal(size=1200)
+    found = frame.svmbal.match("t", ["x", "wave"]).svmbal.effect("y").iloc[0]
+    assert "wave" in found.allowance_for
+    assert found.allowance == pytest.approx(6 * 8 / 1000, rel=0.2)

@@ -103,11 +103,7 @@ def _look(
                         )
                     )
                     return ~inside
-        likely = [c.region for c in candidates if _is_suspect(c, absence)]
-        ends = [r for r in likely if r.is_one_sided]
-        suspects += [
-            Lack(region, arm, "suspect") for region in dict.fromkeys(ends[:1] + likely[:1])
-        ]
+        suspects += [Lack(region, arm, "suspect") for region in _suspects(candidates, absence)]
     found.lacks += suspects
     found.regions += _regions(search, seeds)
     return None
@@ -132,11 +128,24 @@ def is_lacking(
     return bool((inside & own).sum() <= allowed)
 
 
-def _is_suspect(candidate: Candidate, absence: Absence) -> bool:
-    inside, in_arm = absence.grid.mask(candidate.region), absence.in_arm
+def _suspects(candidates: list[Candidate], absence: Absence) -> list[Region]:
+    """The likeliest empty end, the likeliest empty region, and an end that is a single value."""
+    grid, in_arm = absence.grid, absence.in_arm
     fewest = max(_FEWEST_SUSPECTS, _SMALLEST_SUSPECT * (~in_arm).sum())
-    is_empty = (inside & in_arm).sum() <= NEARLY_NONE * inside.sum()
-    return candidate.evidence > _SUSPECT * candidate.needed and inside.sum() >= fewest and is_empty
+    likely, single = [], []
+    for region, evidence, needed in candidates:
+        is_likely = evidence > _SUSPECT * needed
+        if evidence <= 0 or not (is_likely or region.is_one_sided):
+            continue
+        inside = grid.mask(region)
+        if inside.sum() < fewest or (inside & in_arm).sum() > NEARLY_NONE * inside.sum():
+            continue
+        if is_likely:
+            likely.append(region)
+        elif len(np.unique(grid.values(region.conditions[0].variable)[inside])) == 1:
+            single.append(region)  # a first year, say: like a level, it needs no evidence
+    ends = [region for region in likely if region.is_one_sided]
+    return list(dict.fromkeys(ends[:1] + likely[:1] + single[:1]))
 
 
 def _ridge(z: Array) -> Array:
