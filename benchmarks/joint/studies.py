@@ -32,7 +32,7 @@ def read(name):
 
 def _standard(values):
     values = np.asarray(values, dtype=float)
-    return (values - values.mean()) / values.std()
+    return (values - values.mean()) / (values.std() or 1)
 
 
 def normal(rng, rows, columns=20):
