@@ -65,10 +65,8 @@ def arm_part(setup: Setup, arm: int | None, demands: Demands, scale: float | Non
             wanted=allocation.shares,
             lean=allocation.lean,
         )
-        leverage, refit = (
-            setup.leverage(cells[rows], rows),
-            partial(_refit, setup, arm, demands, scale),
-        )
+        leverage = setup.leverage(cells[rows], rows)
+        refit = partial(_refit, setup, arm, demands, scale)
     elif setup.strata is not None:
         layout.levels(0, setup.cells, np.ones(len(setup.strata.usable)), 0.0, 0.0)
         quotas = Quotas(setup.cells, None, sides)

@@ -148,12 +148,8 @@ class Setup:
 
         def holds(arm: int, allocation: Allocation) -> bool:
             rows = np.flatnonzero(keep & (self.basis.treatment == arm))
-            cells, weights, count = (
-                self.cells[rows],
-                self.basis.weights[rows],
-                len(allocation.shares),
-            )
-            return allocation.is_met(np.bincount(cells, weights, count), self.basis.weights.max())
+            kept = np.bincount(self.cells[rows], self.basis.weights[rows], len(allocation.shares))
+            return allocation.is_met(kept, self.basis.weights.max())
 
         return all(holds(*pair) for pair in self.allocations.items())
 

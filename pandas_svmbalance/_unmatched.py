@@ -94,11 +94,9 @@ def lacking_terms(study: Study, before: Balance) -> Array:
         column = study.columns[term.covariate]
         if not term.binary or arm == design.target:
             continue
-        if term.level is None:
-            step = np.nanmax(column.values) - np.nanmin(column.values)
-            lacking[at, arm] = abs(target[at] - before.mean[at, arm]) / (step or 1.0)
-        else:
-            lacking[at, arm] = abs(target[at] - before.mean[at, arm])
+        lacking[at, arm] = abs(target[at] - before.mean[at, arm])
+        if term.level is None:  # an indicator's two values need not be 0 and 1
+            lacking[at, arm] /= (np.nanmax(column.values) - np.nanmin(column.values)) or 1.0
     return lacking
 
 

@@ -83,26 +83,20 @@ def _look(
     search.add_bends()
     seeds, design = search.seeds(), study.design
 
-    sides = [(contrast.arm, Absence(search, in_arm, chance, -1))]
-    if design.estimand == "overlap":
-        sides = []
-    elif design.target is None and len(design.arms) == 2:
-        sides.append((0, Absence(search, ~in_arm, 1 - chance, 1)))
+    sides = []
+    if design.estimand != "overlap":
+        sides.append((contrast.arm, Absence(search, in_arm, chance, -1)))
+        if design.target is None and len(design.arms) == 2:
+            sides.append((0, Absence(search, ~in_arm, 1 - chance, 1)))
     suspects = []
     for arm, absence in sides:
         candidates = absence.candidates(seeds, absence.sign * slopes)
-        for candidate in candidates:
-            if candidate.evidence > candidate.needed:
-                inside = candidate.region.mask(study)
-                if is_lacking(inside[rows], study.treatment[rows], arm, contrast):
-                    found.lacks.append(
-                        Lack(
-                            candidate.region,
-                            arm,
-                            "certain" if absence.is_surprising(candidate) else "thin",
-                        )
-                    )
-                    return ~inside
+        for candidate in (c for c in candidates if c.evidence > c.needed):
+            inside = candidate.region.mask(study)
+            if is_lacking(inside[rows], study.treatment[rows], arm, contrast):
+                standing: Standing = "certain" if absence.is_surprising(candidate) else "thin"
+                found.lacks.append(Lack(candidate.region, arm, standing))
+                return ~inside
         suspects += [Lack(region, arm, "suspect") for region in _suspects(candidates, absence)]
     found.lacks += suspects
     found.regions += _regions(search, seeds)
