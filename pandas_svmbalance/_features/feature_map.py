@@ -33,6 +33,10 @@ class SparseCategory:
     share: Floats
     scale: Floats
 
+    @property
+    def gain(self) -> Floats:
+        return self.scale * LINEAR_WEIGHT
+
 
 class FeatureCache:
     """Raw features kept between passes, for a caller that will make many and gives it `room`."""

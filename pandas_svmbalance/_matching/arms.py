@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from .._core.types import Floats, Indices
-from .._features.feature_map import LINEAR_WEIGHT
 from .._features.rows import SortedRows
 from .._solver.problem import Problem, Quotas
 from .constraints import Constraints
@@ -48,8 +47,7 @@ def arm_subproblem(
         factor = np.where((used < basis.linear) & (arm in task.sizes), _FIXED_SIZE_GAIN, 1.0)
         builder.dense(0, used, basis.scale[used] * basis.weight[used] * factor)
         for wide in basis.sparse:
-            gain = wide.scale * LINEAR_WEIGHT
-            builder.levels(0, wide.codes, gain, centred * wide.share * gain, None)
+            builder.levels(0, wide.codes, wide.gain, centred * wide.share * wide.gain, None)
     if constraints.radius is not None:
         linear = np.arange(1, basis.linear)
         centre, radius = constraints.box(task.terms, seen * half)
