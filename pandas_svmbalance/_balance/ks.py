@@ -8,41 +8,100 @@ Only the values in bins that could hold a wider gap are sorted.
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.partitions import Partitions
-from .._core.types import Floats, Indices
+from .._core.types import Floats, Indices, Mask
 
 KS_LIMIT = 0.1  # the usual threshold, like that of the SMD
 _SORT_BELOW = 20_000  # rows
 _MOST_BINS = 32_000  # so that a bin's number fits in 16 bits
 _PROBE = 256  # values of each arm, whose range the bins span
+
 Weighted = tuple[Floats, Floats | None]  # an arm's values, and any weights
 
 
-def ks_distance(parts: Partitions[list[Weighted]], totals: Floats) -> Floats:
+def ks_distance(arms: list[Weighted]) -> Floats:
     """The largest gap between each pair of arms' distribution functions; 0 if one is empty."""
-    first, second = pairs(len(totals))
-    if parts.length < _SORT_BELOW or not totals.any():
-        steps = [_steps(*arm) for arm in parts.reduce(_joined)]
-        return np.array([_gap(steps[i], steps[j]) for i, j in zip(first, second, strict=True)])
-    totals = np.where(totals > 0, totals, np.nan)
-    curves = _binned(parts, totals) / totals[:, None]
-    return _widest_gaps(curves)
+    if (rows := sum(len(values) for values, _ in arms)) < _SORT_BELOW:
+        steps = [_steps(*arm) for arm in arms]
+        return np.array([_gap(steps[i], steps[j]) for i, j in zip(*pairs(len(arms)), strict=True)])
+    bins = Bins.spanning([values for values, _ in arms], rows)
+    places = bins.places(arms)
+    counts = bins.counts(arms, places)
+    unsure = unsure_bins(counts)
+    return bins.distances(counts, unsure, pick(arms, places, unsure))
+
+
+class Bins(NamedTuple):
+    """Equal steps of a number. Its far tails fall in the first and the last."""
+
+    low: float
+    high: float
+    size: int
+
+    @classmethod
+    def spanning(cls, arms: list[Floats], rows: int) -> "Bins":
+        """For so many rows, from any of their values."""
+        probe = np.sort(np.concatenate([x[:: len(x) // _PROBE + 1] for x in arms]))
+        low, high = probe[[len(probe) // 100, -1 - len(probe) // 100]] if len(probe) else (0, 0)
+        return cls(float(low), float(high), min(10 * math.isqrt(rows), _MOST_BINS))
+
+    def places(self, arms: list[Weighted]) -> list[Indices]:
+        return [self._place(values) for values, _ in arms]
+
+    def _place(self, values: Floats) -> Indices:
+        position = values.clip(self.low, self.high)
+        position -= self.low
+        position *= (self.size - 1) / (self.high - self.low) if self.high > self.low else 0.0
+        return position.astype(np.int16)
+
+    def counts(self, arms: list[Weighted], places: list[Indices]) -> Floats:
+        """Each arm's weight in each bin."""
+        each = zip(places, arms, strict=True)
+        return np.array([np.bincount(at, w, self.size) for at, (_, w) in each], dtype=float)
+
+    def distances(self, counts: Floats, unsure: Mask, picked: list[Weighted]) -> Floats:
+        """From the weights in all bins, and the values in those that are `unsure`."""
+        points = np.sort(np.concatenate([values for values, _ in picked]))
+        settled = np.where(unsure, 0.0, counts).cumsum(axis=1)
+        inner = settled[:, self._place(points)] + cumulative(picked, points)
+        return _widest_gaps(np.hstack([counts.cumsum(axis=1), inner]) / _totals(counts))
+
+
+def unsure_bins(counts: Floats) -> Mask:
+    """Those that could hold a wider gap than their edges show."""
+    upper = counts.cumsum(axis=1) / _totals(counts)
+    lower, gaps = upper - counts / _totals(counts), _widest_gaps(upper)
+    unsure = np.zeros(counts.shape[1], dtype=bool)
+    # With many arms, only the worst pair and those that may break the promise need to be exact.
+    least = gaps.clip(min(gaps.max(), KS_LIMIT))
+    for one, other, gap in zip(*pairs(len(counts)), least, strict=True):
+        unsure |= np.maximum(upper[one] - lower[other], upper[other] - lower[one]) > gap
+    return unsure
+
+
+def pick(arms: list[Weighted], places: list[Indices], unsure: Mask) -> list[Weighted]:
+    """The values in these bins."""
+    first, last = int(unsure.argmax()), len(unsure) - 1 - int(unsure[::-1].argmax())
+    picked = []
+    for (values, weights), bins in zip(arms, places, strict=True):
+        near = np.flatnonzero((bins >= first) & (bins <= last))
+        at = near[unsure.take(bins.take(near))]
+        picked.append((values.take(at), None if weights is None else weights.take(at)))
+    return picked
+
+
+def _totals(counts: Floats) -> Floats:
+    totals = counts.sum(axis=1, keepdims=True)
+    return np.where(totals > 0, totals, np.nan)
 
 
 def _widest_gaps(curves: Floats) -> Floats:
     """For each pair of rows. One row at a time, since the pairs can be a thousand."""
     each = [np.abs(curves[at + 1 :] - curve).max(axis=1) for at, curve in enumerate(curves[:-1])]
     return np.nan_to_num(np.concatenate(each))
-
-
-def _joined(first: list[Weighted], second: list[Weighted]) -> list[Weighted]:
-    return [
-        (np.append(x, y), None if v is None or w is None else np.append(v, w))
-        for (x, v), (y, w) in zip(first, second, strict=True)
-    ]
 
 
 @cache
@@ -74,43 +133,3 @@ def cumulative(arms: list[Weighted], points: Floats) -> Floats:
     """Each arm's weight at or below each point."""
     steps = (_steps(*arm) for arm in arms)
     return np.array([running[values.searchsorted(points, "right")] for values, running in steps])
-
-
-def _binned(parts: Partitions[list[Weighted]], totals: Floats) -> Floats:
-    """Cumulative weights at bin edges, and at every value in bins that could hold a wider gap."""
-    count = min(10 * math.isqrt(parts.length), _MOST_BINS)
-    each = _PROBE // len(parts.runs) + 1
-    probe = np.sort(
-        parts.per_row(lambda arms: np.concatenate([x[:: len(x) // each + 1] for x, _ in arms]))
-    )
-    low, high = probe[len(probe) // 100], probe[-1 - len(probe) // 100]
-    stretch = (count - 1) / (high - low) if high > low else 0.0
-
-    def bin_of(values: Floats) -> Indices:
-        position = values.clip(low, high)
-        position -= low
-        position *= stretch
-        return position.astype(np.int16)
-
-    binned = parts.map(lambda arms: [(x, w, bin_of(x)) for x, w in arms]).persist()
-    (inside,) = binned.sum(lambda arms: [[np.bincount(bins, w, count) for _, w, bins in arms]])
-    edges = inside.cumsum(axis=1)
-    upper, lower = edges / totals[:, None], (edges - inside) / totals[:, None]
-    unsure = np.zeros(count, dtype=bool)
-    gaps = _widest_gaps(upper)
-    # With many arms, only the worst pair and those that may break the promise need to be exact.
-    for one, other, gap in zip(
-        *pairs(len(totals)), gaps.clip(min(gaps.max(), KS_LIMIT)), strict=True
-    ):
-        unsure |= np.maximum(upper[one] - lower[other], upper[other] - lower[one]) > gap
-    first, last = int(unsure.argmax()), count - 1 - int(unsure[::-1].argmax())
-
-    def pick(values: Floats, weights: Floats | None, bins: Indices) -> Weighted:
-        near = np.flatnonzero((bins >= first) & (bins <= last))
-        at = near[unsure.take(bins.take(near))]
-        return values.take(at), None if weights is None else weights.take(at)
-
-    picked = binned.map(lambda arms: [pick(*arm) for arm in arms]).reduce(_joined)
-    points = np.sort(np.concatenate([values for values, _ in picked]))
-    settled = np.where(unsure, 0.0, inside).cumsum(axis=1)
-    return np.hstack([edges, settled[:, bin_of(points)] + cumulative(picked, points)])

@@ -1,4 +1,4 @@
-"""Measure a study's balance, a column at a time, from sums over partitions of its rows.
+"""Measure a study's balance, from sums over its rows.
 
 With weights `w`, a number `x` less one of its own values in the arm, and a standardised dose `d`,
 the sums are those of `w`, `w^2`, `w x`, `w x^2`, `w d`, `w d^2` and `w d x`. That shift survives a
@@ -8,33 +8,69 @@ huge offset, and leaves a constant with a variance of exactly zero.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
-from .._core.partitions import Partitions, partition, take
+from .._core.partitions import take
 from .._core.study import Column, Study
 from .._core.threads import parallel_map
-from .._core.types import Floats, Indices
+from .._core.types import Floats, Indices, Values
 from .._features.terms import Term
-from .ks import ks_distance, pairs
+from .ks import Weighted, ks_distance, pairs
 from .statistics import Balance, standardise
 
-# For each term and arm: the shift, the sums without `x`, and those with it. Then the KS distances.
-_Sums = tuple[Floats, ...]
+
+class Sums(NamedTuple):
+    """A row for each term, and a column for each arm or, in `ks`, for each pair of arms."""
+
+    shift: Floats
+    shared: Floats  # the sums without `x`
+    own: Floats  # and those with it
+    ks: Floats
+
+    def merged(self, other: "Sums") -> "Sums":
+        """With those of other rows. The KS distances cannot be added."""
+        shift = np.where(np.isnan(self.shift), other.shift, self.shift)
+        step, own = np.nan_to_num(other.shift - shift), other.own.copy()
+        mass, exposures = other.shared[..., 0], own.shape[2] - 2
+        own[..., 1] += step * (2 * own[..., 0] + step * mass)
+        own[..., 0] += step * mass
+        own[..., 2:] += step[..., None] * other.shared[..., 2 : 2 + exposures]
+        return Sums(shift, self.shared + other.shared, self.own + own, self.ks)
+
+
+class Scales(NamedTuple):
+    """What brings the weights and the exposures near one. Any rows of the study can give it."""
+
+    weight: float
+    centres: Floats
+    spreads: Floats
+
+    @classmethod
+    def of(cls, study: Study, rows: Indices) -> "Scales":
+        weights = None if study.weights is None else study.weights.take(rows)
+        unit = 1.0 if weights is None else float(weights.mean())
+        weights = None if weights is None else weights / unit
+        exposures = study.design.kind.exposures(study.treatment.take(rows)).astype(float)
+        # Taking the first value out leaves a constant with a spread of exactly zero.
+        centres = np.array([x[0] + np.average(x - x[0], weights=weights) for x in exposures])
+        squares = [np.average(x * x, weights=weights) for x in exposures - centres[:, None]]
+        return cls(unit, centres, np.array([square**0.5 or np.inf for square in squares]))
 
 
 @dataclass(frozen=True)
-class _Group:
-    """One arm's rows in one partition."""
+class Group:
+    """One arm's rows."""
 
     rows: Indices  # positions in the study
     weights: Floats | None
     exposures: Floats
 
-    def where(self, at: Indices) -> "_Group":
+    def where(self, at: Indices) -> "Group":
         weights = None if self.weights is None else self.weights.take(at)
-        return _Group(self.rows.take(at), weights, take(self.exposures, at))
+        return Group(self.rows.take(at), weights, take(self.exposures, at))
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -52,23 +88,8 @@ def measure(
 ) -> Balance:
     """The balance of a study, or of some `rows`. Unless `with_ks`, numbers get a KS of NaN."""
     rows = np.arange(len(study)) if rows is None else rows
-    groups = _groups(study, rows)
-    owned: list[list[Term]] = [[] for _ in study.columns]
-    for term in terms:
-        owned[term.covariate].append(term)
-
-    def sums(at: int) -> list[_Sums]:
-        column, own, found = study.columns[at], owned[at], []
-        levels = [term.level for term in own if term.level is not None]
-        if len(levels) < len(own):
-            found.append(
-                _number(groups, column.values, bool(levels), with_ks and not own[0].binary)
-            )
-        return found + ([_levels(groups, column, np.array(levels))] if levels else [])
-
-    found = parallel_map(sums, range(len(owned)), len(study) * len(study.covariates))
-    stacked = map(np.concatenate, zip(*chain.from_iterable(found), strict=True))
-    return replace(_finish(terms, tuple(stacked), len(rows)), units=_effective_units(study, rows))
+    sums = term_sums(study, terms, arm_groups(study, rows, Scales.of(study, rows)), with_ks)
+    return replace(finish(terms, sums), units=_effective_units(study, rows))
 
 
 def _effective_units(study: Study, rows: Indices) -> Floats | None:
@@ -82,72 +103,92 @@ def _effective_units(study: Study, rows: Indices) -> Floats | None:
     return total**2 / np.maximum(squares, 1e-300)
 
 
-def _groups(study: Study, rows: Indices) -> Partitions[list[_Group]]:
+def arm_groups(study: Study, rows: Indices, scales: Scales) -> list[Group]:
     kind, treatment = study.design.kind, study.treatment.take(rows)
-    weights = None if study.weights is None else study.weights.take(rows)
-    weights = None if weights is None else weights / weights.mean()
-    exposures = kind.exposures(treatment).astype(float)
-    for row in exposures:
-        row -= row[0]
-        row -= np.average(row, weights=weights)
-        row /= np.sqrt(np.average(row * row, weights=weights)) or np.inf
-
-    everyone = _Group(rows, weights, exposures)
-
-    def split(run: slice) -> list[_Group]:
-        arm = kind.groups(treatment[run])
-        members = (run.start + np.flatnonzero(arm == at) for at in range(len(kind.names)))
-        return list(map(everyone.where, members))
-
-    return partition(len(rows)).map(split).persist()
+    weights = None if study.weights is None else study.weights.take(rows) / scales.weight
+    exposures = (kind.exposures(treatment) - scales.centres[:, None]) / scales.spreads[:, None]
+    everyone, arm = Group(rows, weights, exposures), kind.groups(treatment)
+    return [everyone.where(np.flatnonzero(arm == at)) for at in range(len(kind.names))]
 
 
-def _number(
-    groups: Partitions[list[_Group]], column: Floats, has_gaps: bool, with_ks: bool
-) -> _Sums:
-    def read(group: _Group) -> tuple[Floats, _Group]:
+def term_sums(study: Study, terms: tuple[Term, ...], groups: list[Group], with_ks: bool) -> Sums:
+    owners = np.array([term.covariate for term in terms])
+    is_rare = study.is_rare[owners]
+    owned: dict[int, list[Term]] = {}
+    for at in np.flatnonzero(~is_rare):
+        owned.setdefault(terms[at].covariate, []).append(terms[at])
+
+    def sums(at: int) -> list[Sums]:
+        column, own, found = study.columns[at], owned[at], []
+        levels = [term.level for term in own if term.level is not None]
+        if len(levels) < len(own):
+            arms = values_by_arm(groups, column.values, has_gaps=bool(levels))
+            found.append(_number(arms, with_ks and not own[0].binary))
+        return found + ([_levels(groups, column, np.array(levels))] if levels else [])
+
+    found = [*chain.from_iterable(parallel_map(sums, list(owned), len(study) * len(owned)))]
+    found += [_rare(groups, study.rare.matrix)] if study.rare else []
+    places = np.argsort(np.argsort(is_rare, kind="stable"))
+    return Sums(*(np.concatenate(each)[places] for each in zip(*found, strict=True)))
+
+
+def values_by_arm(
+    groups: list[Group], column: Floats, has_gaps: bool
+) -> list[tuple[Floats, Group]]:
+    """Each arm's values of a number, and the rows that have them."""
+    found = []
+    for group in groups:
         x = column.take(group.rows, mode="clip")
-        if not has_gaps:
-            return x, group
-        return x.take(seen := np.flatnonzero(~np.isnan(x))), group.where(seen)
+        if has_gaps:
+            x, group = x.take(seen := np.flatnonzero(~np.isnan(x))), group.where(seen)
+        found.append((x, group))
+    return found
 
-    def sums(arms: list[tuple[Floats, _Group]]) -> list[ArrayLike]:
-        own = []
-        for (values, group), shift in zip(arms, shifts, strict=True):
-            weighted = group.weighted(x := values - shift)
-            own.append([weighted.sum(), weighted @ x, *group.exposures @ weighted])
-        return [[group.sums for _, group in arms], own]
 
-    parts = groups.map(lambda arms: list(map(read, arms))).persist()
-    shifts = np.fmax.reduce(list(parts.map(lambda arms: [(*x[:1], np.nan)[0] for x, _ in arms])))
-    shared, own = parts.sum(sums)
-    ks = np.full(len(pairs(len(own))[0]), np.nan)
+def with_weights(arms: list[tuple[Floats, Group]]) -> list[Weighted]:
+    return [(values, group.weights) for values, group in arms]
+
+
+def _number(arms: list[tuple[Floats, Group]], with_ks: bool) -> Sums:
+    shifts, own = [(*values[:1], np.nan)[0] for values, _ in arms], []
+    for (values, group), shift in zip(arms, shifts, strict=True):
+        weighted = group.weighted(x := values - shift)
+        own.append([weighted.sum(), weighted @ x, *group.exposures @ weighted])
+    ks = np.full(len(pairs(len(arms))[0]), np.nan)
     if with_ks and len(ks):
-        ks = ks_distance(parts.map(lambda arms: [(x, g.weights) for x, g in arms]), shared[:, 0])
-    return np.array([shifts]), shared[None], own[None], ks[None]
+        ks = ks_distance(with_weights(arms))
+    shared = [group.sums for _, group in arms]
+    return Sums(np.array([shifts]), np.array([shared]), np.array([own]), ks[None])
 
 
-def _levels(groups: Partitions[list[_Group]], column: Column, levels: Indices) -> _Sums:
-    def sums(arms: list[_Group]) -> list[ArrayLike]:
-        tables = []
-        for group in arms:
-            codes, factors = column.take(group.rows).codes + 1, group.weighted(group.exposures)
-            tables.append(
-                [np.bincount(codes, w, len(column.levels) + 2) for w in (group.weights, *factors)]
-            )
-        return [[group.sums for group in arms], tables]
+def _levels(groups: list[Group], column: Column, levels: Indices) -> Sums:
+    def table(group: Group) -> list[Values]:
+        codes, factors = column.take(group.rows).codes + 1, group.weighted(group.exposures)
+        return [np.bincount(codes, w, len(column.levels) + 2) for w in (group.weights, *factors)]
 
-    shared, tables = groups.sum(sums)
-    shared[:, 0] = tables[:, 0].sum(
-        axis=1
-    )  # so that a level which fills an arm has exactly all of it
+    tables, shared = np.array(list(map(table, groups)), float), np.array([g.sums for g in groups])
+    # So that a level which fills an arm has exactly all of it.
+    shared[:, 0] = tables[:, 0].sum(axis=1)
+    return _indicators(shared, tables[:, :, levels + 1])
+
+
+def _rare(groups: list[Group], ones: csr_array) -> Sums:
+    def table(group: Group) -> Floats:
+        factors = group.weighted(np.vstack([np.ones(len(group.rows)), group.exposures]))
+        return factors @ ones[group.rows]
+
+    return _indicators(np.array([g.sums for g in groups]), np.array(list(map(table, groups))))
+
+
+def _indicators(shared: Floats, tables: Floats) -> Sums:
+    """`tables` has each arm's sums of `w` and `w d` where each indicator is one."""
     # An indicator is its own square.
-    own = tables[:, [0, *range(tables.shape[1])]][:, :, levels + 1].transpose(2, 0, 1)
-    ks = np.zeros((len(levels), len(pairs(len(shared))[0])))
-    return np.zeros(own.shape[:2]), np.tile(shared, (len(levels), 1, 1)), own, ks
+    own = tables[:, [0, *range(tables.shape[1])]].transpose(2, 0, 1)
+    ks = np.zeros((len(own), len(pairs(len(shared))[0])))
+    return Sums(np.zeros(own.shape[:2]), np.tile(shared, (len(own), 1, 1)), own, ks)
 
 
-def _finish(terms: tuple[Term, ...], sums: _Sums, rows: int) -> Balance:
+def finish(terms: tuple[Term, ...], sums: Sums) -> Balance:
     shift, shared, own, ks = sums
     mass, binary = shared[:, :, 0], np.array([[term.binary] for term in terms])
     size = mass**2 / np.maximum(shared[:, :, 1], 1e-300)  # Kish's effective number of rows
@@ -166,4 +207,4 @@ def _finish(terms: tuple[Term, ...], sums: _Sums, rows: int) -> Balance:
     gaps = np.abs(apart + mean[:, first] - mean[:, second])
     ks = np.where(binary, standardise(gaps, np.fmax.reduce(steps, axis=1, keepdims=True)), ks)
     variance /= np.where(~binary & (size > 1), 1 - 1 / np.maximum(size, 1), 1.0)
-    return Balance(terms, shift + mean, variance, mass / rows, size, ks, corr)
+    return Balance(terms, shift + mean, variance, mass / mass.sum(axis=1).max(), size, ks, corr)

@@ -1,9 +1,10 @@
 """Passes over all rows, as a function of one partition and a way to combine its results.
 
-The partitions depend on the table's shape alone, and their results are combined in order. So a sum
-is the same on any number of threads.
+In memory, the partitions depend on the table's shape alone, and their results are combined in
+order. So a sum is the same on any number of threads. Under Dask they are the frame's own.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -24,39 +25,75 @@ _FEWEST_ROWS = 4_112
 ONE_COLUMN = 2  # the width of a pass over one column, with a temporary array
 
 
-@dataclass(slots=True)
-class Partitions(Generic[P]):
-    """Runs of rows, and what each one holds. Nothing is worked out until it is combined."""
+class Partitions(ABC, Generic[P]):
+    """Something for each run of a table's rows. Nothing is worked out until it is combined.
 
-    runs: list[slice]
-    load: Callable[[slice], P]
-    cells: int  # that a pass touches
+    They may be on other machines. So `work` must not change its surroundings, and should hold no
+    array with an entry for each row.
+    """
 
-    @property
-    def length(self) -> int:
-        return self.runs[-1].stop - self.runs[0].start
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    def map(self, work: Callable[[P], R]) -> "Partitions[R]":
-        return Partitions(self.runs, lambda run: work(self.load(run)), self.cells)
+    @abstractmethod
+    def __iter__(self) -> Iterator[P]: ...
 
-    def __iter__(self) -> Iterator[P]:
-        return parallel_map(self.load, self.runs, self.cells)
+    @abstractmethod
+    def map(
+        self, work: Callable[..., R], *others: "Partitions[Any] | list[Any]"
+    ) -> "Partitions[R]":
+        """`work` gets a partition, and then its own entry of each of the `others`."""
 
+    @abstractmethod
     def persist(self) -> "Partitions[P]":
         """Keep what each partition holds, for several passes."""
-        held = {run.start: part for run, part in zip(self.runs, self, strict=True)}
-        return Partitions(self.runs, lambda run: held[run.start], self.cells)
 
-    def for_each(self, work: Callable[[P], object]) -> None:
-        list(self.map(work))
+    @abstractmethod
+    def transpose(self: "Partitions[list[R]]", count: int) -> "Partitions[list[R]]":
+        """Each partition holds `count` pieces. Partition j of the result holds the j-th of each."""
 
     def reduce(self, combine: Callable[[P, P], P]) -> P:
         return reduce(combine, self)
 
-    def sum(self, work: Callable[[P], Sequence[ArrayLike]]) -> list[Floats]:
+    def sum(
+        self, work: Callable[..., Sequence[ArrayLike]], *others: "Partitions[Any]"
+    ) -> list[Floats]:
         """Add up each of the arrays that `work` returns, in double precision."""
-        parts = self.map(lambda part: [np.asarray(each, dtype=float) for each in work(part)])
+        parts = self.map(lambda *part: [np.asarray(x, dtype=float) for x in work(*part)], *others)
         return parts.reduce(lambda first, second: list(map(np.add, first, second)))
+
+
+@dataclass(slots=True)
+class LocalPartitions(Partitions[P]):
+    """Partitions in this process, which run on its threads."""
+
+    count: int
+    load: Callable[[int], P]
+    cells: int  # that a pass touches
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[P]:
+        return parallel_map(self.load, range(self.count), self.cells)
+
+    def __getitem__(self, at: int) -> P:
+        return self.load(at)
+
+    def map(self, work: Callable[..., R], *others: Any) -> "LocalPartitions[R]":
+        def load(at: int) -> R:
+            return work(self.load(at), *[other[at] for other in others])
+
+        return LocalPartitions(self.count, load, self.cells)
+
+    def persist(self) -> "LocalPartitions[P]":
+        return local(list(self), self.cells)
+
+    def transpose(self: "LocalPartitions[list[R]]", count: int) -> "LocalPartitions[list[R]]":
+        return local(list(map(list, zip(*self, strict=True))), self.cells)
+
+    def for_each(self, work: Callable[[P], object]) -> None:
+        list(self.map(work))
 
     def per_row(self, work: Callable[[P], NDArray[Any]]) -> NDArray[Any]:
         """Join the arrays that `work` returns, such as a mask or a number for each row."""
@@ -64,16 +101,19 @@ class Partitions(Generic[P]):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def local(parts: Sequence[P], cells: int = 0) -> LocalPartitions[P]:
+    return LocalPartitions(len(parts), parts.__getitem__, cells)
+
+
 def partition(
     rows: int | slice, width: int = ONE_COLUMN, units: Indices | None = None
-) -> Partitions[slice]:
+) -> LocalPartitions[slice]:
     """Split rows that are `width` cells wide. No run parts one of the sorted `units`."""
     start, stop = (rows.start, rows.stop) if isinstance(rows, slice) else (0, rows)
     cuts = [*range(start, stop, max(_CELLS // width, _FEWEST_ROWS))] or [start]
     if units is not None:
         cuts = np.unique(np.searchsorted(units, units[cuts])).tolist()
-    runs = list(map(slice, cuts, [*cuts[1:], stop]))
-    return Partitions(runs, lambda run: run, (stop - start) * width)
+    return local(list(map(slice, cuts, [*cuts[1:], stop])), (stop - start) * width)
 
 
 def take(values: NDArray[Any], rows: Rows) -> NDArray[Any]:

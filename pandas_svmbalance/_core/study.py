@@ -1,14 +1,15 @@
 """A study as arrays: what the table becomes, and all that later steps see."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from .design import Design
-from .partitions import ONE_COLUMN, Partitions, partition, take
+from .indicators import RareIndicators
+from .partitions import ONE_COLUMN, LocalPartitions, partition, take
 from .types import ColumnKind, Floats, Indices, Mask, Rows, Values
 
 
@@ -44,8 +45,24 @@ class Column:
         codes = recode(self.values, [position.get(level, -1) for level in self.levels])
         return replace(self, values=codes, levels=tuple(levels))
 
-    def take(self, rows: Rows) -> Self:
-        return replace(self, values=take(self.values, rows))
+    def take(self, rows: Rows) -> "Column":
+        return Column(self.label, self.kind, take(self.values, rows), self.levels)
+
+
+class RareColumn(Column):
+    """A 0/1 column with no gaps that is held sparse. Its `values` are made anew at each use, so a
+    pass over all the columns must use the study's `rare` instead."""
+
+    kind = "number"
+    source: RareIndicators
+    at: int
+
+    def __init__(self, label: Hashable, source: RareIndicators, at: int) -> None:
+        vars(self).update(label=label, source=source, at=at)
+
+    @property
+    def values(self) -> Floats:
+        return self.source.column(self.at)
 
 
 @dataclass(frozen=True)
@@ -69,7 +86,17 @@ class Study:
         """The covariates, then the exact columns."""
         return self.covariates + self.exact
 
-    def partitions(self, width: int = ONE_COLUMN) -> Partitions[Self]:
+    @cached_property
+    def is_rare(self) -> Mask:
+        """Which of the `columns` are held sparse."""
+        return np.array([isinstance(column, RareColumn) for column in self.columns])
+
+    @cached_property
+    def rare(self) -> RareIndicators | None:
+        """Those columns together, in their order."""
+        return next((c.source for c in self.covariates if isinstance(c, RareColumn)), None)
+
+    def partitions(self, width: int = ONE_COLUMN) -> LocalPartitions[Self]:
         """The study in runs of rows, for a pass that holds `width` numbers of each at a time."""
         return partition(len(self), width).map(
             lambda run: self if run.stop - run.start == len(self) else self.take(run)
@@ -77,11 +104,16 @@ class Study:
 
     def take(self, rows: Rows) -> Self:
         """The study on some of its rows, given by position."""
+        rare = self.rare and self.rare.take(rows)
+        covariates = tuple(
+            RareColumn(c.label, rare, c.at) if rare and isinstance(c, RareColumn) else c.take(rows)
+            for c in self.covariates
+        )
         return replace(
             self,
             rows=take(self.rows, rows),
             treatment=take(self.treatment, rows),
-            covariates=tuple(column.take(rows) for column in self.covariates),
+            covariates=covariates,
             exact=tuple(column.take(rows) for column in self.exact),
             weights=None if self.weights is None else take(self.weights, rows),
             balancing=None if self.balancing is None else take(self.balancing, rows),
@@ -153,11 +185,36 @@ class Study:
         if not self.exact:
             return []
         fellow = np.unique(self.strata, return_index=True)[1][self.strata]
-        return [
-            at
-            for at, column in enumerate(self.covariates)
-            if np.array_equal(column.values, column.values[fellow], equal_nan=True)
-        ]
+        is_settled = np.zeros(len(self.columns), dtype=bool)
+        for at in np.flatnonzero(~self.is_rare[: len(self.covariates)]):
+            values = self.covariates[at].values
+            is_settled[at] = np.array_equal(values, values[fellow], equal_nan=True)
+        if self.rare:
+            ones = self.rare.matrix
+            is_settled[self.is_rare] = (ones != ones[fellow]).sum(axis=0) == 0
+        return np.flatnonzero(is_settled).tolist()
+
+
+def stack(parts: Sequence[Study]) -> Study:
+    """The rows of several partitions of one study, which has no units."""
+
+    def joined(arrays: Iterable[Values | None]) -> Any:
+        present = [values for values in arrays if values is not None]
+        return np.concatenate(present) if present else None
+
+    def columns(each: Iterable[tuple[Column, ...]]) -> tuple[Column, ...]:
+        return tuple(
+            Column(own[0].label, own[0].kind, joined(c.values for c in own), own[0].levels)
+            for own in zip(*each, strict=True)
+        )
+
+    names = "rows", "treatment", "weights", "balancing"
+    return replace(
+        parts[0],
+        covariates=columns(part.covariates for part in parts),
+        exact=columns(part.exact for part in parts),
+        **{name: joined(getattr(part, name) for part in parts) for name in names},
+    )
 
 
 def joint_codes(columns: Sequence[Column], rows: int) -> Indices:

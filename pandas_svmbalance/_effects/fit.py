@@ -64,7 +64,7 @@ class Fit:
         width = 2 * max(len(self.model.penalty), _LEAST_WIDTH)
         runs = partition(count, width, None if clusters is None else clusters[order])
         parts = runs.map(lambda run: self._terms(order[run]))
-        return parts.persist() if len(parts.runs) == 1 else parts
+        return parts.persist() if len(parts) == 1 else parts
 
     def _terms(self, rows: Indices) -> Terms:
         model, part = self.model, self.model.covariate_part(rows)

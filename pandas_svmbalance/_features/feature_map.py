@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.partitions import Partitions, partition, take
+from .._core.partitions import LocalPartitions, partition, take
 from .._core.types import Floats, Indices, Rows
 from .blocks import FeatureBlock
 from .encoding import Encoding, single
@@ -76,7 +76,7 @@ class FeatureMap:
     def width(self) -> int:
         return len(self.kinds)
 
-    def partitions(self, rows: int | slice) -> Partitions[slice]:
+    def partitions(self, rows: int | slice) -> LocalPartitions[slice]:
         return partition(rows, self.width)
 
     def raw(self, rows: Rows) -> Floats:

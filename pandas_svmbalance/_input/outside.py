@@ -154,7 +154,6 @@ def read_like(column: Column, frame: pd.DataFrame, what: str) -> Column:
 
 def stacked(first: Column, second: Column) -> Column:
     """One column after the other. Levels that only the second has come last."""
-    if first.is_category:
-        first = replace(first, levels=tuple(dict.fromkeys(first.levels + second.levels)))
-        second = second.with_levels(first.levels)
-    return replace(first, values=np.append(first.values, second.values))
+    levels = tuple(dict.fromkeys(first.levels + second.levels)) if first.is_category else ()
+    second = second.with_levels(levels) if first.is_category else second
+    return Column(first.label, first.kind, np.append(first.values, second.values), levels)

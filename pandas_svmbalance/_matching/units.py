@@ -29,7 +29,7 @@ class UnitFeatures:
         members = np.sort(means.indices)
         means, sparse = means[:, members].tocsc(), []
         dense = np.zeros((len(rows), len(self.of_rows.source)), dtype=np.float32)
-        for run in partition(len(members), dense.shape[1]).runs:
+        for run in partition(len(members), dense.shape[1]):
             part, block = means[:, run].tocsr(), self.of_rows.block(members[run])
             present = np.flatnonzero(np.diff(part.indptr))
             dense[present] += part[present] @ block.dense

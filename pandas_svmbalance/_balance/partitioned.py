@@ -1,0 +1,61 @@
+"""The balance of a study whose rows are in partitions, in two passes over them."""
+
+import numpy as np
+
+from .._core.partitions import Partitions
+from .._core.study import Study
+from .._core.types import Floats
+from .._features.terms import MISSING, Term
+from .ks import Bins, Weighted, pick, unsure_bins
+from .measuring import Scales, Sums, arm_groups, finish, term_sums, values_by_arm, with_weights
+from .statistics import Balance
+
+_MOST_CELLS = 4_000_000  # of the bins of all numbers and arms, in one partition
+
+
+def measure_partitions(
+    parts: Partitions[Study], terms: tuple[Term, ...], probe: Study, rows: int, with_ks: bool = True
+) -> Balance:
+    """That of `measure`. `probe` is some of the rows, and `rows` roughly how many there are."""
+    scales, arms = Scales.of(probe, np.arange(len(probe))), len(probe.design.arms)
+    numbers = [at for at, term in enumerate(terms) if not term.binary and with_ks and arms]
+    gapped = {term.covariate for term in terms if term.level == MISSING}
+
+    def columns(part: Study) -> list[list[Weighted]]:
+        groups = arm_groups(part, np.arange(len(part)), scales)
+        return [
+            with_weights(values_by_arm(groups, part.columns[at].values, at in gapped))
+            for at in (terms[at].covariate for at in numbers)
+        ]
+
+    most = max(_MOST_CELLS // max(len(numbers) * arms, 1), 100)
+    bins = [Bins.spanning([x for x, _ in column], rows) for column in columns(probe)]
+    bins = [each._replace(size=min(each.size, most)) for each in bins]
+
+    def count(part: Study) -> tuple[Sums, Floats]:
+        sums = term_sums(part, terms, arm_groups(part, np.arange(len(part)), scales), False)
+        counts = [b.counts(x, b.places(x)) for b, x in zip(bins, columns(part), strict=True)]
+        return sums, np.array(counts)
+
+    sums, counts = parts.map(count).reduce(lambda a, b: (a[0].merged(b[0]), a[1] + b[1]))
+    unsure = list(map(unsure_bins, counts))
+
+    def in_doubt(part: Study) -> list[list[Weighted]]:
+        each = zip(bins, columns(part), unsure, strict=True)
+        return [list(map(_tallied, pick(x, b.places(x), doubt))) for b, x, doubt in each]
+
+    if numbers:
+        picked = parts.map(in_doubt).reduce(_joined)
+        sums.ks[numbers] = list(map(Bins.distances, bins, counts, unsure, picked))
+    return finish(terms, sums)
+
+
+def _tallied(*each: Weighted) -> Weighted:
+    """Each distinct value once, with its whole weight. One value may fill most of a column."""
+    values, at = np.unique(np.concatenate([x for x, _ in each]), return_inverse=True)
+    weights = np.concatenate([np.ones(len(x)) if w is None else w for x, w in each])
+    return values, np.bincount(at, weights).astype(float)
+
+
+def _joined(first: list[list[Weighted]], second: list[list[Weighted]]) -> list[list[Weighted]]:
+    return [list(map(_tallied, *arms)) for arms in zip(first, second, strict=True)]
