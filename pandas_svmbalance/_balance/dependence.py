@@ -7,7 +7,7 @@ With `R` the terms' correlation matrix and `c` their correlations with the dose,
 A pivoted Cholesky factorisation leaves out the terms that others determine.
 """
 
-from itertools import groupby
+from itertools import compress, groupby
 from operator import itemgetter
 
 import numpy as np
@@ -26,7 +26,8 @@ _DEGREE = 3  # a cubic can follow a slope, a bend and a wiggle
 def regression_p_values(study: Study, balance: Balance) -> Floats:
     """Each term's p-value in the least-squares regression of the dose on all of them.
 
-    NaN marks a category's reference level, which is its first, and terms that others determine.
+    NaN marks a category's reference level, which is its first, terms that others determine, and
+    indicators that are held sparse.
     """
     terms, mean = balance.terms, balance.mean[:, 0]
     deviation = np.sqrt(np.nan_to_num(balance.variance[:, 0]))
@@ -34,7 +35,7 @@ def regression_p_values(study: Study, balance: Balance) -> Floats:
     levels: list[int] = []
     seen = set()
     for at in np.flatnonzero(deviation > 0).tolist():
-        if (term := terms[at]).covariate >= len(study.covariates):
+        if (term := terms[at]).covariate >= len(study.covariates) or study.is_rare[term.covariate]:
             continue
         if study.covariates[term.covariate].is_category and term.covariate not in seen:
             seen.add(term.covariate)
@@ -88,7 +89,7 @@ def nonlinear_dependence(study: Study, hashes: Hashes) -> float:
     weights = study.mass / study.mass.sum()
     dose = _polynomials(study.treatment, weights) * weights
     largest = 0.0
-    for column in study.covariates:
+    for column in compress(study.covariates, ~study.is_rare):
         share = np.bincount(column.codes + 1, weights)
         sums: Values = np.array([np.bincount(column.codes + 1, row) for row in dose])
         spread_of_level = np.sqrt(np.maximum(share * (1 - share) - 1e-12, 0))

@@ -88,21 +88,19 @@ def selections(study: Study, before: Balance, order: Indices) -> tuple[Selection
         others.standard(part),
         np.array([term.covariate for term in others.terms], dtype=int),
     )
-    gaps = np.array([column.missing for column in part.columns])
+    gaps = np.array([part.columns[at].missing for at in owners], dtype=bool).reshape(z.shape)
 
     def selection(covariate: int, terms: list[int]) -> Selection:
         knots: tuple[float, ...] = _KNOTS if len(gapped) <= _MOST_BENT else (_KNOTS[0], _KNOTS[-1])
         if study.covariates[covariate].is_category:
             terms, knots = sorted(terms, key=lambda at: -before.overall_mean[at])[:_MOST_LEVELS], ()
         found, used = Selection(covariate, tuple(terms), knots, np.empty(0)), owners != covariate
-        seen, lost = (
-            np.flatnonzero(~gaps[covariate]),
-            np.flatnonzero(gaps[covariate] & part.in_target),
-        )
+        missing = part.columns[covariate].missing
+        seen, lost = np.flatnonzero(~missing), np.flatnonzero(missing & part.in_target)
         x, centre = z[np.ix_(used, seen)], np.zeros(used.sum())
         if len(lost):
             # Where others are lost with this covariate, the match could not balance on them either.
-            x *= ~gaps[np.ix_(owners[used], np.resize(lost, len(seen)))]
+            x *= ~gaps[np.ix_(used, np.resize(lost, len(seen)))]
             centre = np.average(z[np.ix_(used, lost)], axis=1, weights=part.mass[lost])
         treatment = study.design.kind.regressors(part.treatment[seen])
         shapes = found.shapes(part, before)[:, seen]

@@ -36,6 +36,11 @@ class Balance:
     outside: Floats | None = None  # an outside population's `moments`
 
     @cached_property
+    def whole_mass(self) -> Floats:
+        """Each arm's share of the study's weight."""
+        return self.mass.max(axis=0)
+
+    @cached_property
     def independent(self) -> Floats:
         """`size`, but counted in units: what chance depends on."""
         if self.units is None:

@@ -55,7 +55,7 @@ class Design:
         """The arms that are solved apart; none if all rows are one problem."""
         return self.target.matched_arms(len(self.arms))
 
-    @property
+    @cached_property
     def limits(self) -> tuple[float, ...]:
         """The largest |SMD| or |correlation| promised for each covariate."""
         limits = self.tolerance or (DEFAULT_TOLERANCE,) * len(self.covariates)

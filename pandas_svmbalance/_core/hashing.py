@@ -6,16 +6,16 @@ levels enter in an order that their contents decide, so their labels and order d
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
+from .indicators import RareIndicators
 from .limits import MAX_LEVELS
-from .partitions import partition
-from .study import Column, Study, recode
+from .partitions import Partitions, local, partition
+from .study import Column, RareColumn, Study, recode
 from .threads import parallel_map
 from .types import Floats, Hashes, Indices, Values
 
@@ -30,109 +30,165 @@ _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the other
 _SORT_UP_TO = 100_000  # values: among more, a sample narrows the search for the median
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
+INDICATOR = -_OFF_GRID, 1.0  # the scaling of a 0/1 column that is mostly zero
+_ZERO, _ONE = (
+    np.array([_OFF_GRID, 1 + _OFF_GRID], np.float32).view(np.uint32).astype(np.uint64)
+)  # its words
+
 
 @dataclass(frozen=True)
-class RowHashes:
+class Words:
     """A study's columns in 32 bits each: treatment, covariates, exact columns, weights."""
 
     scalings: tuple[Scaling | None, ...]  # None for arms and categories
-    ranks: Ranks
-    words: list[Values]
-    hashes: Hashes
+    levels: list[int]  # how many each column has
+    dense: dict[int, Values]  # by position, for all but the rare indicators
+    rare: RareIndicators | None
 
     @classmethod
     def of(cls, study: Study, scalings: tuple[Scaling | None, ...] = (), ranks: Ranks = ()) -> Self:
         """Code a study afresh, or with the `scalings` and `ranks` that an earlier match stored."""
-        columns = _columns(study)
+        columns = hashed_columns(study)
         for at, column in enumerate(study.exact, start=1 + len(study.covariates)):
             if len(column.levels) > MAX_LEVELS or (ranks and not ranks[at][1:]):
                 columns[at] = _by_name(column)
-        cells = len(study) * len(columns)
+        held = [at for at, column in enumerate(columns) if not isinstance(column, RareColumn)]
         # One allocation gets huge pages, which are far cheaper to fill than many small ones.
-        numbers = np.empty((len(columns), len(study)), dtype=np.float32)
+        numbers = np.empty((len(held), len(study)), dtype=np.float32)
+        found = list(scalings or [INDICATOR] * len(columns))
 
-        def encode(at: int) -> tuple[Scaling | None, Values]:
-            column = columns[at]
+        def encode(row: int) -> Values:
+            column = columns[at := held[row]]
             if column.is_category:
-                return None, column.values.astype(np.int32, copy=False)
-            scaling = (scalings[at] if scalings else None) or _scaling(column.values)
-            return scaling, _scaled(column.values, scaling, numbers[at])
+                found[at] = None
+                return column.values.astype(np.int32, copy=False)
+            found[at] = scaling = (scalings[at] if scalings else None) or _scaling(column.values)
+            return scaled(column.values, scaling, numbers[row])
 
-        found, words = zip(*parallel_map(encode, range(len(columns)), cells), strict=True)
-        ranks = ranks or _rank_by_content(columns[: 1 + len(study.columns)], words)
-        places = np.arange(1, len(words) + 1, dtype=np.uint64)
-        ranked = list(words)
-        for at, (place, *levels) in enumerate(ranks):
-            places[at] = 1 + place
-            if levels:
-                ranked[at] = recode(words[at], levels)
-        hashes = _hash_rows(ranked, places * _STEP)
+        dense = dict(zip(held, parallel_map(encode, range(len(held)), numbers.size), strict=True))
+        return cls(tuple(found), [len(column.levels) for column in columns], dense, study.rare)
+
+    def __len__(self) -> int:
+        return len(self.dense[0])
+
+    def take(self, rows: Indices) -> Self:
+        dense = {at: word.take(rows) for at, word in self.dense.items()}
+        return replace(self, dense=dense, rare=self.rare and self.rare.take(rows))
+
+    @property
+    def _rare_places(self) -> Indices:
+        return np.setdiff1d(np.arange(len(self.levels)), list(self.dense))
+
+    def hashes(self, ranks: Ranks) -> Hashes:
+        places = np.arange(1, len(self.levels) + 1, dtype=np.uint64)
+        places[: len(ranks)] = [1 + place for place, *_ in ranks]
+        levels = {at: np.array([*own, -1], np.int32) for at, (_, *own) in enumerate(ranks) if own}
+        return self.combined(places * _STEP, levels)
+
+    def combined(self, salts: Hashes, levels: Mapping[int, Indices]) -> Hashes:
+        """A hash of each row. Columns with equal `salts` may trade values without changing it.
+
+        `levels` has the word that stands for each level of a category, and then for a gap.
+        """
+        multipliers, start = mix(salts) | np.uint64(1), np.zeros(len(self), dtype=np.uint64)
+        if self.rare:
+            own = multipliers[self._rare_places]
+            start += self.rare.matrix.astype(np.uint64) @ (own * _ONE - own * _ZERO)
+            start += (own * _ZERO).sum()
+
+        def combine(rows: slice) -> Hashes:
+            total = start[rows]
+            for at, word in self.dense.items():
+                coded = levels[at].take(word[rows]) if at in levels else word[rows]
+                total += _bits(coded) * multipliers[at]
+            return mix(total)
+
+        return partition(len(self)).per_row(combine)
+
+    def digests(self, context: Hashes | None, rows: int) -> Hashes:
+        """The sum of each number's words and the count of each level, weighted by `context`."""
+        sizes = np.maximum(self.levels, 1)
+        sums, starts = np.zeros(sizes.sum(), dtype=np.uint64), sizes.cumsum() - sizes
+
+        def fill(at: int) -> None:
+            if count := self.levels[at]:
+                # These sums are whole numbers that a float holds exactly, in any order.
+                weights = None if context is None else context >> np.uint64(11 + rows.bit_length())
+                found = np.bincount(self.dense[at] + 1, weights, count + 1)[1:]
+                sums[starts[at] : starts[at] + count] = found
+            else:
+                bits = _bits(self.dense[at])
+                sums[starts[at]] = bits.sum(dtype=np.uint64) if context is None else bits @ context
+
+        list(parallel_map(fill, list(self.dense), len(self) * len(self.dense)))
+        if self.rare:
+            weights = np.ones(len(self), dtype=np.uint64) if context is None else context
+            ones = weights @ self.rare.matrix.astype(np.uint64)
+            sums[starts[self._rare_places]] = ones * _ONE + (weights.sum() - ones) * _ZERO
+        return sums
+
+
+@dataclass(frozen=True)
+class RowHashes:
+    words: Words
+    ranks: Ranks
+    hashes: Hashes
+
+    @classmethod
+    def of(cls, study: Study, scalings: tuple[Scaling | None, ...] = (), ranks: Ranks = ()) -> Self:
+        """Hash a study afresh, or with the `scalings` and `ranks` that an earlier match stored."""
+        words = Words.of(study, scalings, ranks)
+        ranks = ranks or rank_by_content(
+            local([words]), words.levels, 1 + len(study.columns), len(study)
+        )
+        hashes = words.hashes(ranks)
         if study.units is not None:  # a unit is known by its rows, and not by its label
             totals = np.zeros(study.units.max() + 1, dtype=np.uint64)
             np.add.at(totals, study.units, hashes)
             hashes = mix(hashes + mix(totals)[study.units])
-        return cls(found, ranks, list(words), hashes)
+        return cls(words, ranks, hashes)
+
+    @property
+    def scalings(self) -> tuple[Scaling | None, ...]:
+        return self.words.scalings
 
     def take(self, rows: Indices) -> Self:
-        words = [word.take(rows) for word in self.words]
-        return replace(self, words=words, hashes=self.hashes.take(rows))
+        return replace(self, words=self.words.take(rows), hashes=self.hashes.take(rows))
 
 
 def _bits(word: Values) -> Indices:
-    if word.dtype == np.float32 and np.isnan(word.min()):
+    if word.dtype == np.float32 and np.isnan(word.min(initial=0)):
         word = np.where(np.isnan(word), _GAP, word)
     return word.view(np.uint32)
 
 
-def _hash_rows(words: Sequence[Values], salts: Hashes) -> Hashes:
-    """A hash of each row. Columns with equal `salts` may trade values without changing it."""
-    multipliers = mix(salts) | np.uint64(1)
-
-    def combine(rows: slice) -> Hashes:
-        total = np.zeros(rows.stop - rows.start, dtype=np.uint64)
-        for word, multiplier in zip(words, multipliers, strict=True):
-            total += _bits(word[rows]) * multiplier
-        return mix(total)
-
-    return partition(len(words[0])).per_row(combine)
-
-
-def _rank_by_content(columns: list[Column], words: Sequence[Values]) -> Ranks:
-    """Order the columns, and the levels of each, by what they hold and not by their labels.
+def rank_by_content(parts: Partitions[Words], levels: list[int], count: int, rows: int) -> Ranks:
+    """Order the first `count` columns, and the levels of each, by what they hold.
 
     Each gets a digest of its values. Where two digests tie, as those of two indicators with equal
     counts do, all are taken again with each value weighted by a hash of the rest of its row
     (colour refinement). What still ties is interchangeable.
     """
-    rows, context = len(words[0]), None
+    sizes = np.maximum(levels, 1)
+    starts, categories = sizes.cumsum() - sizes, np.flatnonzero(levels).tolist()
+    context: tuple[Hashes, dict[int, Indices]] | None = None
 
-    def sums(at: int, run: slice) -> Hashes:
-        if not (count := len(columns[at].levels)):
-            bits = _bits(words[at][run])
-            return np.array([bits.sum(dtype=np.uint64) if context is None else bits @ context[run]])
-        # These sums are whole numbers that a float holds exactly, so their order does not matter.
-        weights = None if context is None else context[run] >> np.uint64(11 + rows.bit_length())
-        return np.bincount(words[at][run] + 1, weights, count + 1)[1:].astype(np.uint64)
-
-    def digest(at: int) -> Hashes:
-        total = partition(rows).map(partial(sums, at)).reduce(np.add)
-        return mix(total) if columns[at].levels else total
+    def digests(words: Words) -> Hashes:
+        return words.digests(context and words.combined(*context), rows)
 
     for rounds_left in range(_MOST_REFINEMENTS, -1, -1):
-        digests = list(parallel_map(digest, range(len(columns)), rows * len(columns)))
-        keys = np.array([found.sum() for found in digests[1:]])
-        if not rounds_left or all(len(np.unique(d)) == len(d) for d in (keys, *digests)):
+        sums = parts.map(digests).reduce(np.add)
+        sums = np.where(np.repeat(levels, sizes), mix(sums), sums)
+        keys = np.add.reduceat(sums, starts)[1:count]
+        own = {at: sums[starts[at] : starts[at] + levels[at]] for at in categories}
+        if not rounds_left or all(len(np.unique(d)) == len(d) for d in (keys, *own.values())):
             break
-        neutral, salts = list(words), np.full(len(words), _STEP)
-        salts[0], salts[1 : len(columns)] = 1, keys
-        for at, found in enumerate(digests):
-            if columns[at].levels:
-                neutral[at] = np.append(found, np.uint64(0)).astype(np.uint32)[words[at]]
-        context = _hash_rows(neutral, salts)
+        salts = np.full(len(levels), _STEP)
+        salts[0], salts[1:count] = 1, keys
+        context = salts, {at: np.append(d, np.uint64(0)).astype(np.uint32) for at, d in own.items()}
     places = [0, *(1 + place for place in _places(keys))]
     return tuple(
-        (place, *(_places(found) if column.levels else ()))
-        for column, place, found in zip(columns, places, digests, strict=True)
+        (place, *(_places(own[at]) if at in own else ())) for at, place in enumerate(places)
     )
 
 
@@ -140,7 +196,7 @@ def _places(keys: Hashes) -> list[int]:
     return np.argsort(np.argsort(keys, kind="stable")).tolist()
 
 
-def _scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
+def scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
     """Numbers as float32 distances from the origin, in the unit."""
 
     def fill(run: slice) -> None:
@@ -165,7 +221,7 @@ def fingerprint(hashes: Hashes, weights: Floats | None = None) -> str:
     return f"{int(hashes.sum()):016x}"
 
 
-def _columns(study: Study) -> list[Column]:
+def hashed_columns(study: Study) -> list[Column]:
     arms = tuple(map(str, study.design.arms))
     treatment = Column(None, "category" if arms else "number", study.treatment, arms)
     weights = [] if study.weights is None else [Column(None, "number", study.weights)]
@@ -192,6 +248,12 @@ def _order_statistics(values: Floats, first: int, last: int) -> Floats:
     return np.sort(values)[ranks]
 
 
+def range_scaling(low: float, high: float) -> Scaling:
+    """One that needs only a column's ends. An outlier costs it digits."""
+    unit = float(high - low) or float(abs(low)) or 1.0
+    return float(low - _OFF_GRID * unit), unit
+
+
 def _scaling(values: Floats) -> Scaling:
     low = values.min()
     if np.isnan(low):
@@ -199,8 +261,7 @@ def _scaling(values: Floats) -> Scaling:
         low = values.min() if len(values) else 0.0
     high = values.max(initial=low)
     if low == high:
-        unit = float(abs(low)) or 1.0
-        return float(low - _OFF_GRID * unit), unit
+        return range_scaling(low, high)
     half = len(values) // 2
     below, median = _order_statistics(values, half - len(values) // 512 - 1, half)
     step = median - below

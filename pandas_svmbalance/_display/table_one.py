@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._balance.statistics import Balance
-from .._core.study import Column
+from .._core.study import Column, RareColumn
 from .._core.types import Floats, Labels
 from .._features.terms import MISSING
 from .._input.columns import in_order, level_name
@@ -96,6 +96,8 @@ def _kind_of_row(
     column: Column, level: int | None, is_binary: bool
 ) -> tuple[str, tuple[float, float] | None]:
     """A row's heading and, if it is counted, the values that stand for no and for yes."""
+    if isinstance(column, RareColumn):
+        return "n (%)", (0.0, 1.0)
     if level is not None:
         return f"{'Missing' if level == MISSING else column.levels[level]}, n (%)", (0.0, 1.0)
     values = np.unique(column.values[~column.missing]).tolist() if is_binary else []
@@ -110,7 +112,7 @@ def _cells(
     half: Balance, at: int, column: Column, values: tuple[float, float] | None, sizes: Floats
 ) -> Iterator[str]:
     scale = 3 * float(np.sqrt(half.overall_variance[at]))
-    seen = sizes * half.mass[at] / half.mass.max(axis=0)
+    seen = sizes * half.mass[at] / half.whole_mass
     for mean, variance, rows in zip(half.mean[at], half.variance[at], seen, strict=True):
         if np.isnan(mean):
             yield ""

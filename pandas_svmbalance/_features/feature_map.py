@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from .._core.partitions import LocalPartitions, partition, take
 from .._core.types import Floats, Indices, Rows
@@ -25,17 +26,14 @@ LINEAR_WEIGHT = 0.6  # of each standardised covariate
 
 
 @dataclass(frozen=True)
-class SparseCategory:
-    """A category with too many levels for a dense column each."""
+class SparseFeatures:
+    """A category with too many levels for a dense column each, or the rare indicators."""
 
-    codes: Indices  # positions among its levels, or -1
+    codes: Indices | csr_array  # each row's position among the levels, or -1; or the indicators
     terms: Indices | None  # None if the balance table has no rows for the levels
     share: Floats
     scale: Floats
-
-    @property
-    def gain(self) -> Floats:
-        return self.scale * LINEAR_WEIGHT
+    gain: Floats  # the step that each is expected to make in an outcome
 
 
 class FeatureCache:
@@ -58,7 +56,7 @@ class FeatureCache:
 class FeatureMap:
     rows: SortedRows
     encoding: Encoding  # of the linear features
-    sparse: list[SparseCategory]
+    sparse: list[SparseFeatures]
     shift: Floats
     scale: Floats
     weight: Floats
@@ -101,7 +99,11 @@ class FeatureMap:
         standard = self.partitions(len(self.rows)).map(self.standard)
         total = standard.per_row(lambda z: np.einsum("ij,ij->j", z, z))
         for wide in self.sparse:
-            total += np.append(wide.scale**2 / len(wide.share), 0).astype(np.float32)[wide.codes]
+            squares = (wide.gain / LINEAR_WEIGHT) ** 2
+            if isinstance(wide.codes, csr_array):
+                total += wide.codes @ (squares / max(squares @ wide.share, 1)).astype(np.float32)
+            else:
+                total += np.append(squares / len(squares), 0).astype(np.float32)[wide.codes]
         return np.sqrt(1 + total / self.linear)
 
     def only(self, *kinds: str) -> Self:
@@ -155,6 +157,6 @@ class FeatureMap:
         """Add an indicator for each code, centred on the target's rows with these weights."""
         target = self.rows.target
         mass = np.bincount(codes[target], weights[target], codes.max() + 1)
-        scale = np.full(len(mass), gain / LINEAR_WEIGHT)
-        added = SparseCategory(codes, None, single(mass / mass.sum()), scale)
+        gains = np.full(len(mass), gain)
+        added = SparseFeatures(codes, None, single(mass / mass.sum()), gains, gains)
         return replace(self, sparse=[*self.sparse, added])

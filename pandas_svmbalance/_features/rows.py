@@ -27,7 +27,7 @@ class SortedRows:
     def __init__(
         self, study: Study, hashed: RowHashes, order: RowOrder, encoding: Encoding
     ) -> None:
-        self.order, self.treatment = order.rows, order.of(hashed.words[0])
+        self.order, self.treatment = order.rows, order.of(hashed.words.dense[0])
         whole = study.design.target.arm
         self.weights: Floats = np.ones(len(self), dtype=np.float32)
         if study.weights is not None:
@@ -58,7 +58,7 @@ class SortedRows:
         )
 
         def gather(row: int) -> tuple[Mask | None, Indices]:
-            values = order.of(hashed.words[1 + encoding.numbers[row]], out=self.numbers[row])
+            values = order.of(hashed.words.dense[1 + encoding.numbers[row]], out=self.numbers[row])
             gaps, far = None, np.empty(0, dtype=np.intp)
             if np.isnan(lowest := values.min()):
                 values[gaps := np.isnan(values)] = centres[row]

@@ -5,7 +5,7 @@ distribution removes most of what a finite set of features would leave (Rosenbau
 It is a ridge regression on the features, with a penalty for each block that is chosen by marginal
 likelihood. Blocks that do not raise that likelihood are left out, and in an experiment all are.
 
-    score = slopes[fold] . features + level_effects[level]
+    score = slopes[fold] . features + level_effects[level] + effects[fold] . rare indicators
 
 The score is cross-fitted, or its tails would hold the rows whose own treatment put them there.
 """
@@ -14,13 +14,15 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import special
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import LinearOperator, cg
 
 from .._core import ridge
 from .._core.threads import parallel_map
-from .._core.types import Floats, Indices, Mask, Rows
+from .._core.types import Floats, Indices, Mask, Rows, Values
 from .feature_map import FeatureMap
 
-MOST_ROWS = 24_000  # to fit it on
+_MOST_ROWS, _MOST_RARE_ROWS = 24_000, 200_000  # to fit it on
 _FOLDS = 8  # each fit then sees nearly all the rows
 _EVIDENCE = 2.0  # the rise in log marginal likelihood for which features are let in
 _MOST_STEPS = 8  # of Newton's method; separation would never settle
@@ -30,19 +32,27 @@ _FARTHEST = 6.0  # in standard deviations: an outlier must not bend the fit
 
 
 def treatment_score(
-    basis: FeatureMap, rows: Indices, response: Callable[[Floats, Floats], Floats | Mask]
+    basis: FeatureMap,
+    sample: Callable[[int], Indices],
+    response: Callable[[Floats, Floats], Floats | Mask],
 ) -> Floats | None:
-    """Every row's score, fitted on `rows`; None if the features do not predict the treatment.
+    """Every row's score; None if the features do not predict the treatment.
 
-    `response` gives what is predicted, from those rows' treatment and weights.
+    `sample` gives up to so many rows to fit it on, and `response` what is predicted, from those
+    rows' treatment and weights.
     """
     count = len(basis.rows)
     folds = np.random.default_rng(0).integers(_FOLDS, size=count, dtype=np.int8)
     folds = folds if basis.rows.first is None else folds[basis.rows.first]
-    rows = rows[np.argsort(folds[rows], kind="stable")]
-    weights = basis.rows.weights[rows].astype(float)
-    y = response(basis.rows.treatment[rows].astype(float), weights)
-    fit = _Fit(y, weights, np.searchsorted(folds[rows], np.arange(_FOLDS + 1)))
+
+    def start(most: int) -> tuple[Indices, _Fit]:
+        rows = sample(most)
+        rows = rows[np.argsort(folds[rows], kind="stable")]
+        weights = basis.rows.weights[rows].astype(float)
+        y = response(basis.rows.treatment[rows].astype(float), weights)
+        return rows, _Fit(y, weights, np.searchsorted(folds[rows], np.arange(_FOLDS + 1)))
+
+    rows, fit = start(_MOST_ROWS)
 
     x = _features(basis, rows)
     blocks = np.unique(basis.kinds, return_inverse=True)[1] + 1
@@ -59,7 +69,13 @@ def treatment_score(
             lambda run: np.choose(folds[run], slopes @ _features(chosen, run), mode="wrap")
         )
     for wide in basis.sparse:
-        score += fit.level_effects(wide.codes[rows] + 1, len(wide.share) + 1)[wide.codes + 1]
+        if not isinstance(wide.codes, csr_array):
+            score += fit.level_effects(wide.codes[rows] + 1, len(wide.share) + 1)[wide.codes + 1]
+    for ones in (wide.codes for wide in basis.sparse if isinstance(wide.codes, csr_array)):
+        # Each indicator is seen in few rows, so many more are needed.
+        rows, fit = start(_MOST_RARE_ROWS)
+        fit.predictor += score[rows] - np.average(score[rows], weights=fit.weights)
+        score += np.choose(folds, fit.indicator_effects(ones[rows]) @ ones.T, mode="wrap")
     return score if score.min() < score.max() else None
 
 
@@ -135,11 +151,36 @@ class _Fit:
         """Add a shrunken effect for each level of a wide category, and return them."""
         residual, weights = self._working()
         sums, mass = (np.bincount(codes, each, count) for each in (weights * residual, weights))
+        effects = sums / (mass + self._shrinkage(sums, mass))
+        self.predictor = self.predictor + effects[codes]
+        return effects
+
+    def _shrinkage(self, sums: Values, mass: Values) -> float:
+        """The penalty for effects with these sums of residuals, by the method of moments."""
+        residual, weights = self._working()
         noise = 1.0 if self.logistic else np.average(residual**2, weights=weights)
         seen = mass > 0
         excess = (sums[seen] ** 2 / mass[seen]).sum() / max(noise, 1e-12) - seen.sum()
-        if excess < 2 * np.sqrt(2 * seen.sum()):  # within two standard deviations of chance
-            return np.zeros(count)
-        effects = sums / (mass + mass.sum() / excess)
-        self.predictor = self.predictor + effects[codes]
-        return effects
+        is_chance = excess <= 2 * np.sqrt(2 * seen.sum())  # within two standard deviations
+        return np.inf if is_chance else float(mass.sum() / excess)
+
+    def indicator_effects(self, ones: csr_array) -> Floats:
+        """Each fold's shrunken effects of many indicators, by conjugate gradients."""
+        residual, weights = self._working()
+        residual, count = residual - np.average(residual, weights=weights), ones.shape[1]
+        mass = weights @ ones
+        if (penalty := self._shrinkage((weights * residual) @ ones, mass)) == np.inf:
+            return np.zeros((1, count), dtype=np.float32)
+
+        def without(fold: slice) -> Floats:
+            own = weights.astype(np.float32)
+            own[fold] = 0
+
+            def moments(values: Floats) -> Floats:
+                return (own * (values - own @ values / own.sum())).astype(np.float32) @ ones
+
+            shape, diagonal = (count, count), diags_array(1 / (mass + penalty), dtype=np.float32)
+            gram = LinearOperator(shape, lambda b: moments(ones @ b) + penalty * b, dtype="f")
+            return cg(gram, moments(residual), rtol=0.03, maxiter=20, M=diagonal)[0]
+
+        return np.array([*parallel_map(without, self.folds, ones.nnz)], dtype=np.float32)

@@ -1,5 +1,6 @@
 """The terms of a study: each number, level and gap that gets a row in the balance table."""
 
+from itertools import chain
 from typing import NamedTuple
 
 from .._core.limits import MAX_LEVELS
@@ -23,6 +24,8 @@ def find_terms(study: Study) -> tuple[Term, ...]:
 
     def terms_of(at: int) -> list[Term]:
         column = study.columns[at]
+        if study.is_rare[at]:
+            return [Term(at, None, True)]
         if at >= len(study.covariates) and not _is_tabled(study, column):
             return []
         missing = column.missing
@@ -32,10 +35,8 @@ def find_terms(study: Study) -> tuple[Term, ...]:
         values = column.values[~missing] if gaps else column.values
         return [Term(at, None, _is_binary(values)), *gaps] if len(values) else gaps
 
-    count = len(study.columns)
-    return tuple(
-        term for part in parallel_map(terms_of, range(count), len(study) * count) for term in part
-    )
+    cells = 0 if study.rare else len(study) * len(study.columns)
+    return tuple(chain.from_iterable(parallel_map(terms_of, range(len(study.columns)), cells)))
 
 
 def _is_tabled(study: Study, exact: Column) -> bool:

@@ -31,6 +31,11 @@ _KINDS: tuple[tuple[ColumnKind | Literal["complex"], Any], ...] = (
 )
 
 
+def on_rows(series: pd.Series, rows: Indices) -> pd.Series:
+    """A column on the usable rows, with no copy if that is all of them."""
+    return series if len(rows) == len(series) else series.take(rows)
+
+
 def read_column(series: pd.Series) -> Column:
     """Read numbers, dates and durations as numbers, and anything else as a category."""
     if (column := read_typed(series)) is not None:

@@ -1,7 +1,7 @@
 """Read covariates, refusing those that are ambiguous or would be matched on by mistake."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,10 @@ import pandas as pd
 from .._core.errors import DataError
 from .._core.limits import MAX_LEVELS, WIDE
 from .._core.study import Column
+from .._core.types import Indices
 from . import guards
-from .columns import declares_levels, read_category, read_column
+from .columns import declares_levels, on_rows, read_category, read_column
+from .sparse import read_rare
 
 _FEWEST_IDS = 10  # different values: fewer could as well be levels
 _EXACT_INTEGERS = 2.0**53
@@ -25,11 +27,15 @@ _COUNTER_NAME = re.compile(
 )
 
 
-def read_covariates(columns: Iterable[pd.Series]) -> tuple[Column, ...]:
-    """Read the columns in turn, and stop at the first that takes them past a limit."""
+def read_covariates(columns: Sequence[pd.Series], rows: Indices) -> tuple[Column, ...]:
+    """Read these rows of each column in turn, and stop at the first that passes a limit."""
+    rare = read_rare(columns, rows)
+    guards.check_shape(len(rows), len(columns) - len(rare))
     found, levels, encoded = [], 0, 0
-    for series in columns:
-        found.append(column := _covariate(series))
+    for at, series in enumerate(columns):
+        found.append(column := rare.get(at) or _covariate(on_rows(series, rows)))
+        if at in rare:
+            continue
         size = len(column.levels)
         levels += size
         encoded += max(size, 1) if size <= WIDE else 0

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.errors import DataError, listing
-from .._core.limits import MAX_CELLS, MAX_COLUMNS
+from .._core.limits import MAX_CELLS, MAX_COLUMNS, MAX_ONES, MAX_RARE, RARE
 from .._core.study import Column
 from .spelling import type_behind_text
 
@@ -72,7 +72,7 @@ def check_not_numbers_as_text(column: Column, *, may_be_labels: bool = True) -> 
 
 
 def check_shape(rows: int, covariates: int) -> None:
-    """Refuse a table that is too large, before any of it is read."""
+    """Refuse too many covariates that are not held sparse, before any of them is read."""
     check_width(covariates)
     if rows * covariates > MAX_CELLS:
         raise DataError(
@@ -85,7 +85,17 @@ def check_width(encoded: int) -> None:
     if encoded > MAX_COLUMNS:
         raise DataError(
             f"The covariates make at least {encoded:,} encoded columns, past the limit of "
-            f"{MAX_COLUMNS:,}. Match on fewer covariates or levels, or on a summary of them."
+            f"{MAX_COLUMNS:,}. Match on fewer covariates or levels, or on a summary of them. A "
+            f"column of 0 and 1 does not count if it has no gaps and at most {RARE:.0%} ones, so "
+            "write rare codes that way, with 0 where a code is absent."
+        )
+
+
+def check_rare(indicators: int, ones: int) -> None:
+    if indicators > MAX_RARE or ones > MAX_ONES:
+        raise DataError(
+            f"The covariates have too many rare 0/1 columns: the limit is {MAX_RARE:,}, with "
+            f"{MAX_ONES:,} ones in all. Leave the rarest out, or group them."
         )
 
 

@@ -41,6 +41,7 @@ def read_outside(study: Study, given: object) -> Outside:
             f"target= names {listing(map(repr, unknown))}, but the covariates are "
             f"{listing(map(repr, places), 12)}. Add it to covariates=, or leave it out."
         )
+    guards.check_shape(len(study), len(named))
     moments = []
     for label, value in named.items():
         at, read = places[label], _shares if isinstance(value, Mapping | pd.Series) else _mean
@@ -105,6 +106,7 @@ def _shares(column: Column, given: Any) -> list[tuple[float | None, float]]:
 
 def _from_frame(study: Study, frame: pd.DataFrame, named: list[int]) -> Outside:
     design = study.design
+    guards.check_shape(len(study) + len(frame), len(named))
     if not named or len(frame) < 2:
         raise DataError(
             "The frame in target= needs two or more rows, and some of the covariates: "

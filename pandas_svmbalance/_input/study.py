@@ -1,6 +1,7 @@
 """The one place where a table and the caller's arguments become a `Study`."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import filterfalse
 from numbers import Integral
 from typing import Literal, get_args
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from .._core.design import DEFAULT_TOLERANCE, Design
 from .._core.errors import DataError, DataWarning, listing, warn
+from .._core.limits import MANY_RARE, MAX_COLUMNS
 from .._core.study import Study
 from .._core.types import (
     Arm,
@@ -22,7 +24,7 @@ from .._core.types import (
     Values,
 )
 from . import guards
-from .columns import level_name, read_numbers
+from .columns import level_name, on_rows, read_numbers
 from .covariates import read_covariates, read_exact
 from .designs import check_design
 from .groupings import read_ids
@@ -65,7 +67,9 @@ def read_study(
         raise DataError(f"trim={trim!r} must be True or False.")
     treatment, sample_weight = plain_label(treatment), plain_label(sample_weight)
     labels, strata, by = (as_labels(frame, given) for given in (covariates, exact, by))
-    guards.check_shape(len(frame), len(labels))
+    guards.check_rare(len(labels) - MAX_COLUMNS, 0)
+    if len(labels) <= MANY_RARE:  # or else it depends on how many are held sparse
+        guards.check_shape(len(frame), len(labels))
     named = (treatment, *labels, *strata, *by)
     series = dict(zip(named, [look_up(frame, label) for label in named], strict=True))
     labels, strata, by = (tuple(dict.fromkeys(given)) for given in (labels, strata, by))
@@ -97,7 +101,7 @@ def read_study(
         by=by,
         unit=plain_label(unit),
     )
-    columns = read_covariates(on_rows(series[label], rows) for label in labels)
+    columns = read_covariates([series[label] for label in labels], rows)
     cells = tuple(read_exact(on_rows(series[label], rows)) for label in strata)
     units = None if unit is None else read_ids(on_rows(look_up(frame, design.unit), rows), "unit")
     study = Study(design, rows, values, columns, cells, weights, units=units)
@@ -149,11 +153,6 @@ def usable_rows(treatment: Treatment, weight: pd.Series | None) -> tuple[Indices
             "Check the column."
         )
     return rows[positive], weights[positive]
-
-
-def on_rows(series: pd.Series, rows: Indices) -> pd.Series:
-    """A column on the usable rows, with no copy if that is all of them."""
-    return series if len(rows) == len(series) else series.take(rows)
 
 
 def _count_filled(frame: pd.DataFrame, rows: Indices) -> int:
@@ -240,7 +239,7 @@ def _tolerances(given: Tolerance, covariates: tuple[Hashable, ...]) -> tuple[flo
         return None
     if isinstance(given, Mapping | pd.Series):
         named = {plain_label(label): value for label, value in given.items()}
-        if unknown := [label for label in named if label not in covariates]:
+        if unknown := [*filterfalse(set(covariates).__contains__, named)]:
             raise DataError(
                 f"tolerance= names {listing(map(repr, unknown))}, but the covariates are "
                 f"{listing(map(repr, covariates), 12)}."

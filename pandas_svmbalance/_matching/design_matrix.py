@@ -92,6 +92,7 @@ class DesignBuilder:
         self._dense: list[tuple[Values, ...]] = []
         self._sparse: list[tuple[Values, ...]] = []
         self._matrices: list[csr_array] = []
+        self._widths: list[int] = []  # zero unless no row has two of the columns
 
     def dense(
         self,
@@ -116,7 +117,7 @@ class DesignBuilder:
     def levels(
         self,
         factor: int,
-        codes: Indices,
+        codes: Indices | csr_array,
         gain: Floats,
         centre: Numbers,
         radius: Numbers | None,
@@ -127,10 +128,15 @@ class DesignBuilder:
     ) -> None:
         """Add a sparse column for each code from zero, with a further factor for `each` row.
 
-        Its sum is to be its `total` more than its centre gives.
+        Its sum is to be its `total` more than its centre gives. In place of codes, a matrix of
+        indicators gives the columns themselves.
         """
-        values = each * gain[codes] * (1 if self.factors is None else self.factors[factor])
-        self._matrices.append(indicators(codes, len(gain), values))
+        ones = codes if isinstance(codes, csr_array) else indicators(codes, len(gain))
+        each = each * (1 if self.factors is None else self.factors[factor])
+        each = np.broadcast_to(each, ones.shape[0]).repeat(np.diff(ones.indptr))
+        values = each * gain.take(ones.indices)
+        self._matrices.append(csr_array((values, ones.indices, ones.indptr), ones.shape))
+        self._widths.append(0 if ones is codes else len(gain))
         moments = centre, 0.0 if radius is None else radius, radius is None, elastic, term, -total
         self._sparse.append(np.broadcast_arrays(*moments, gain)[:6])
 
@@ -138,8 +144,8 @@ class DesignBuilder:
         """The features, the goal, and the balance table's term that each column constrains."""
         if not any(len(run[0]) for run in self._dense):
             self.dense(0, np.array([0]), 0.0)  # nothing varies, but the solver needs a column
-        # The widest sparse run goes last, where the solver eliminates it.
-        order = np.argsort([matrix.shape[1] for matrix in self._matrices], kind="stable")
+        # The widest disjoint run goes last, where the solver eliminates it.
+        order = np.argsort(self._widths, kind="stable")
         runs = self._dense + [self._sparse[at] for at in order]
         asked = (np.concatenate([run[i] for run in runs]) for i in range(6))
         centre, radius, penalised, elastic, term, offset = asked
@@ -149,7 +155,7 @@ class DesignBuilder:
         products = DesignMatrix(
             self.basis, rows, self.factors, self.extra, self.shift, factor, source, gain, matrix
         )
-        disjoint = matrices[-1].shape[1] if matrices else 0
+        disjoint = max(self._widths, default=0)
         return (
             products,
             MomentConditions(centre, radius, penalised, elastic, disjoint, offset),

@@ -149,7 +149,7 @@ class _DoseProblem:
             if representative:
                 builder.dense(len(weights), used, gain[used])
             for wide in basis.sparse:
-                gain = wide.scale * LINEAR_WEIGHT
+                gain = wide.gain
                 for factor in range(self.plain):
                     builder.levels(factor, wide.codes, gain, 0.0, None)
                 if representative:

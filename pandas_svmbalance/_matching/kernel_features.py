@@ -6,10 +6,10 @@ import numpy as np
 
 from .._balance.regions.contrasts import Contrast, sample_rows
 from .._balance.regions.region import Region, Surface, Variable, evaluate
-from .._core.types import Floats, Mask, Numbers
+from .._core.types import Floats, Indices, Mask, Numbers
 from .._features import kernel
 from .._features.feature_map import FeatureMap
-from .._features.score import MOST_ROWS, treatment_score
+from .._features.score import treatment_score
 from .population import Population
 
 
@@ -76,8 +76,10 @@ class KernelFeatures:
         }
 
     def _score(self, basis: FeatureMap, contrast: Contrast) -> Floats | None:
-        rows = sample_rows(self._scored_rows, basis.rows.treatment, contrast, MOST_ROWS)[0]
-        return treatment_score(basis, rows, contrast.response)
+        def sample(most: int) -> Indices:
+            return sample_rows(self._scored_rows, basis.rows.treatment, contrast, most)[0]
+
+        return treatment_score(basis, sample, contrast.response)
 
     def _factors(self, variables: list[Variable]) -> list[int]:
         """The places among the linear features of those variables that are one of them."""

@@ -60,10 +60,10 @@ def _whitened(study: Study, balance: Balance, ranks: Ranks) -> Floats:
     terms, share = distinct_terms(study, balance, ranks), balance.overall_mean
 
     def is_used(at: int) -> bool:
-        """Of a category with very many levels, only the common ones count."""
-        return (
-            len(study.columns[balance.terms[at].covariate].levels) <= WIDE or share[at] > 1 / WIDE
-        )
+        """Of very many levels or indicators, only the common ones count."""
+        covariate = balance.terms[at].covariate
+        is_sparse = study.is_rare[covariate] or len(study.columns[covariate].levels) > WIDE
+        return not is_sparse or share[at] > 1 / WIDE
 
     encoding = standardised(balance, list(filter(is_used, terms)))
     z = partition(len(study), len(encoding) + 1).map(lambda run: encoding.standard(study, run))

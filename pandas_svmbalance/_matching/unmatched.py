@@ -85,7 +85,8 @@ def lacking_terms(study: Study, before: Balance) -> Floats:
         if not term.binary or arm not in design.matched_arms:
             continue
         lacking[at, arm] = abs(target[at] - before.mean[at, arm])
-        if term.level is None:  # an indicator's two values need not be 0 and 1
+        if term.level is None and not study.is_rare[term.covariate]:
+            # An indicator's two values need not be 0 and 1.
             lacking[at, arm] /= (np.nanmax(column.values) - np.nanmin(column.values)) or 1.0
     return lacking
 
@@ -94,12 +95,14 @@ def lacking_levels(study: Study, before: Balance) -> list[EmptyRegion]:
     """The levels, gaps and values of an indicator that an arm lacks, grouped by covariate.
 
     One is certain if chance would have given the arm some, or if it alone breaks the tolerance.
+    All the rare indicators are one group.
     """
     design, lacking, scale = study.design, lacking_terms(study, before), before.scale(study.design)
     sizes, needed = before.independent.max(axis=0), math.log(len(before.terms) / FALSE_LACKS)
     whole = design.target.arm
     target = slice(None) if whole is None else [whole]
     values: dict[tuple[int, int, Standing], list[float]] = {}
+    rare: dict[tuple[int, Standing], list[Summand]] = {}
     found = []
     for at, arm in np.argwhere(lacking).tolist():
         term, usual = before.terms[at], before.mean[at, arm]
@@ -109,7 +112,9 @@ def lacking_levels(study: Study, before: Balance) -> list[EmptyRegion]:
         gap = np.nanmax(np.abs(before.mean[at, target] - usual))
         is_certain = evidence > needed or gap > design.limits[term.covariate] * scale[at]
         standing: Standing = "certain" if is_certain else "level"
-        if term.level is None:
+        if study.is_rare[term.covariate] and not usual:
+            rare.setdefault((arm, standing), []).append(Summand(term.covariate, None))
+        elif term.level is None:
             unusual = column.values[~column.missing & (column.values != usual)][0]
             values[term.covariate, arm, standing] = [float(unusual)]
         elif not column.is_category:
@@ -120,6 +125,8 @@ def lacking_levels(study: Study, before: Balance) -> list[EmptyRegion]:
     for (covariate, arm, standing), among in values.items():
         condition = Condition((Summand(covariate, None),), among=tuple(among))
         found.append(EmptyRegion(Region((condition,)), arm, standing))
+    for (arm, standing), summands in rare.items():
+        found.append(EmptyRegion(Region((Condition(tuple(summands), 0.5),)), arm, standing))
     return found
 
 

@@ -18,10 +18,11 @@ from .._core.hashing import RowHashes, fingerprint
 from .._core.study import Column, Study
 from .._core.types import ColumnKind, Floats, Hashes, Indices
 from .._features.terms import term_names
-from .._input.columns import distinct, read_category, read_typed, read_values
+from .._input.columns import distinct, on_rows, read_category, read_typed, read_values
 from .._input.groupings import read_ids
 from .._input.labels import has_column, look_up
-from .._input.study import on_rows, read_weights, usable_rows
+from .._input.sparse import reread_rare, take_rows
+from .._input.study import read_weights, usable_rows
 from .._input.treatment import Treatment
 from .._matching.unmatched import known_rows
 from .record import Record
@@ -150,7 +151,7 @@ def _reordered(origin: Origin, frame: pd.DataFrame) -> bool:
         return False
     if not new.equals(old) and old.to_flat_index().isin(new.to_flat_index()).all():
         return True
-    pair = origin.tied_rows, frame.take(origin.ties)
+    pair = origin.tied_rows, take_rows(frame, origin.ties)
     then, now = (dict(rows.reset_index(drop=True).items()) for rows in pair)
     return any(not then[label].equals(now[label]) for label in then.keys() & now.keys())
 
@@ -198,9 +199,10 @@ def _reread(frame: pd.DataFrame, record: Record) -> tuple[Study, Hashes]:
         if design.arms and treatment.min() < 0:
             raise DataError(f"Treatment {assigned.label!r} has a value that it did not have.")
         described = zip(design.covariates, record.kinds, record.levels, strict=True)
+        rare = reread_rare([found[stored] for stored in design.covariates], rows, record.rare)
         covariates = tuple(
-            _as_recorded(on_rows(found[stored], rows), kind, levels)
-            for stored, kind, levels in described
+            rare.get(at) or _as_recorded(on_rows(found[stored], rows), kind, levels)
+            for at, (stored, kind, levels) in enumerate(described)
         )
         exact = tuple(
             _as_recorded(on_rows(found[stored], rows), "category", levels)

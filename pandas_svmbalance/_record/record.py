@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from .._balance.criteria import BalanceCriteria
 from .._balance.missing import Selection
 from .._balance.regions.region import Region
 from .._balance.statistics import Balance
 from .._core.design import Design
-from .._core.hashing import Ranks, Scaling
-from .._core.types import ColumnKind, PenaltyRule
+from .._core.hashing import INDICATOR, Ranks, Scaling
+from .._core.limits import MANY_RARE, RARE
+from .._core.types import ColumnKind, Indices, PenaltyRule
 from .._matching.result import GroupFacts, OutsideFacts
 from .._matching.unmatched import Unmatched
 
@@ -65,6 +68,24 @@ class Record:
     @cached_property
     def criteria(self) -> BalanceCriteria:
         return BalanceCriteria(self.design, self.before, self.exempt_terms)
+
+    @cached_property
+    def rare(self) -> Indices:
+        """The positions of the covariates to hold sparse, whichever rows are at hand."""
+        before, count = self.before, len(self.kinds)
+        owners = np.array([term.covariate for term in before.terms])
+        is_rare = [
+            at < count
+            and binary
+            and self.kinds[at] == "number"
+            and self.scalings[1 + at] == INDICATOR
+            for at, _, binary in before.terms
+        ]
+        # Weights can make a column somewhat commoner than its count of ones does.
+        limit = RARE * (1 + 1e-9 if self.design.sample_weight is None else 4)
+        is_seldom = (before.overall_mean >= 0) & (before.overall_mean <= limit)
+        rare = owners[is_rare & is_seldom & (np.bincount(owners)[owners] == 1)]
+        return rare if len(rare) > MANY_RARE else rare[:0]
 
     @property
     def rows_trimmed(self) -> int:

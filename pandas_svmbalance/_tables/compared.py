@@ -52,7 +52,7 @@ def compared(match: Match, extra: Labels = None) -> list[Compared]:
     """The match's own columns and then, if there are any, the `extra` ones."""
     study, record = match.study, match.record
     found = [Compared(study, record.criteria, record.before, match.after)]
-    own = [column.label for column in study.columns]
+    own = {column.label for column in study.columns}
     if not (
         labels := tuple(x for x in dict.fromkeys(as_labels(match.frame, extra)) if x not in own)
     ):
@@ -65,7 +65,7 @@ def compared(match: Match, extra: Labels = None) -> list[Compared]:
         if match.origin is None or match.whole is None
         else match.whole.take(match.origin.untrimmed)
     )
-    columns = read_covariates(look_up(match.frame, label).take(rows.rows) for label in labels)
+    columns = read_covariates([look_up(match.frame, label) for label in labels], rows.rows)
     rows = replace(rows, design=design, covariates=columns, exact=())
     first = measure(rows, find_terms(rows))
     if match.origin is None:

@@ -12,6 +12,7 @@ from .._core.types import Labels, Penalty
 from .._input.labels import new_label
 from .._input.options import read_penalty
 from .._input.outside import read_outside
+from .._input.sparse import take_rows
 from .._input.study import read_study
 from .._matching.designs import solve_design
 from .._record.describe import describe
@@ -48,12 +49,12 @@ def match(
     record, population = describe(result, left_out, rule, solver), result.population
     warn_of(result, record)
     kept, ties = population.rows.take(result.kept), population.order.ties
-    ties = population.study.rows.take(ties[:: len(ties) // _MOST_TIES + 1])
+    ties = np.sort(population.study.rows.take(ties[:: len(ties) // _MOST_TIES + 1]))
     origin = Origin(
         record, frame.index, population.hashes, population.rows, kept, result.weights,
-        result.scores, result.shares, ties, frame.take(ties), result.bands,
+        result.scores, result.shares, ties, take_rows(frame, ties), result.bands,
     )  # fmt: skip
-    matched = frame.take(study.rows.take(kept))
+    matched = take_rows(frame, study.rows.take(kept))
     if result.weights is not None:
         matched[design.weight_name] = result.weights
     matched.attrs[KEY] = dumps(record)

@@ -278,7 +278,8 @@ def test_too_many_columns_or_levels():
         codes = pd.Categorical(np.arange(rows) % levels)
         return pd.DataFrame(dict.fromkeys(range(columns), codes) | {"treat": np.arange(rows) % 2})
 
-    assert_refused(["encoded columns", "limit of 2,000"], table(1, 3, 6), "treat", range(2001))
+    assert_refused(["encoded columns", "limit of 2,000"], table(2001, 3, 6), "treat", range(2001))
+    assert_refused(["rare 0/1 columns", "50,000"], table(1, 3, 6), "treat", range(52_001))
     assert_refused(["encoded columns", "limit of 2,000"], table(70, 30, 90), "treat", range(70))
     assert_refused(["5,001 levels", "column 0", "exact="], table(1, 5001, 20_000), "treat", [0])
     many = pd.DataFrame({"treat": np.arange(100_002) % 2, "x": 1.0, "cell": np.arange(100_002)})

@@ -17,6 +17,7 @@ from .contrasts import Contrast, contrasts
 from .region import Condition, Region, Summand, Variable, cut_between, evaluate
 
 _MOST_VARIABLES = 300  # the least balanced: the search is quadratic in them
+_MOST_RARE = 32  # of them: a corner of a rare indicator seldom has rows enough to show anything
 # The quantiles at which a number is cut: the longest list that keeps the grid within _MOST_CUTS.
 _QUANTILES = (
     (0.5, 0.3, 0.7, 0.1, 0.9, 0.025, 0.975),
@@ -45,7 +46,9 @@ class SearchSpace:
         levels = [len(study.columns[term.covariate].levels) for term in before.terms]
         usable = [at for at in distinct_terms(study, before, ranks) if levels[at] <= WIDE]
         gaps = before.selection(design)[usable].astype(np.float32)
-        chosen = np.argsort(-np.abs(gaps).max(axis=1, initial=0), kind="stable")[:_MOST_VARIABLES]
+        ranked = np.argsort(-np.abs(gaps).max(axis=1, initial=0), kind="stable")
+        is_rare = study.is_rare[[before.terms[usable[at]].covariate for at in ranked]]
+        chosen = ranked[~is_rare | (is_rare.cumsum() <= _MOST_RARE)][:_MOST_VARIABLES]
         terms = [before.terms[usable[at]] for at in chosen]
         return cls(terms, gaps[chosen].astype(float), contrasts(design), set(study.stratified))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..._core.partitions import partition
 from ..._core.study import Study
 from ..._core.types import Floats, Mask
 
@@ -26,15 +27,21 @@ class Summand(NamedTuple):
 Variable = tuple[Summand, ...]
 
 
-def evaluate(variable: Variable, study: Study) -> Floats:
+def evaluate(variable: Variable, study: Study, rows: slice = slice(None)) -> Floats:
     def one(summand: Summand) -> Floats:
-        column = study.columns[summand.covariate]
+        column = study.columns[summand.covariate].take(rows)
         if summand.level is not None:
             return summand.coefficient * (column.codes == summand.level)
         fill = -np.inf if summand.fill is None else summand.fill
         return summand.coefficient * np.where(np.isnan(column.values), fill, column.values)
 
-    return reduce(np.add, map(one, variable))
+    rare = [summand for summand in variable if study.is_rare[summand.covariate]]
+    if not study.rare or len(rare) < 2:
+        return reduce(np.add, map(one, variable))
+    slopes = np.zeros(len(study.columns))
+    slopes[[summand.covariate for summand in rare]] = [summand.coefficient for summand in rare]
+    others = (summand for summand in variable if not study.is_rare[summand.covariate])
+    return reduce(np.add, map(one, others), study.rare.matrix[rows] @ slopes[study.is_rare])
 
 
 def cut_between(low: float, high: float) -> float:
@@ -91,8 +98,10 @@ class Region:
         return reduce(np.logical_xor if self.parity else np.logical_and, masks)
 
     def mask(self, study: Study) -> Mask:
-        return study.partitions().per_row(
-            lambda part: self.join([c.test(evaluate(c.variable, part)) for c in self.conditions])
+        return partition(len(study)).per_row(
+            lambda run: self.join(
+                [c.test(evaluate(c.variable, study, run)) for c in self.conditions]
+            )
         )
 
 

@@ -51,6 +51,8 @@ def _sum(condition: Condition, study: Study, sign: str) -> str:
         level = Region.of_level(summand.covariate, summand.level)
         return f"[{describe_region(level, study)}]"
 
+    if all(s.coefficient == 1 and study.is_rare[s.covariate] for s in condition.variable):
+        return f"{'any' if condition.holds else 'none'} of {listing(map(name, condition.variable))}"
     shown, rest = condition.variable[:_MOST_SUMMANDS], len(condition.variable) - _MOST_SUMMANDS
     text = "".join(
         f" {'-' if s.coefficient < 0 else '+'} {abs(s.coefficient):.3g} * {name(s)}" for s in shown

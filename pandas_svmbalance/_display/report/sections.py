@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,7 @@ def _balance(match: Match, names: object) -> Iterator[str]:
     terms = match.record.before.terms
     worst = np.argsort(-next(iter(found.values()))[0])
     covariates = [match.study.columns[at] for at in dict.fromkeys(terms[t][0] for t in worst)]
-    labels = [column.label for column in covariates if not column.missing.all()][:_DISTRIBUTIONS]
+    labels = [*islice((c.label for c in covariates if not c.missing.all()), _DISTRIBUTIONS)]
     drawn = [
         page.figure(partial(distribution, match, label), f"Distribution of {label}.")
         for label in dose + labels
