@@ -18,6 +18,8 @@ from .._core.partitions import partition
 from .._core.types import Floats, Indices, Mask, Values
 from .problem import Block
 
+_ROWS_PER_LINK, _FEW_LINKS = 2, 4_000
+
 
 @dataclass(frozen=True)
 class Hessian:
@@ -35,7 +37,10 @@ class Hessian:
     @staticmethod
     def of(block: Block, rows: Indices, weights: Floats, disjoint: int, precise: bool) -> "Hessian":
         root: Values = np.sqrt(weights).astype(np.float64 if precise else np.float32)
-        parts = partition(len(rows), block.dense.shape[1])
+        # Each part has its own `links`, which should be small beside its rows.
+        fewest = _ROWS_PER_LINK * block.sparse_width
+        together = np.arange(len(rows)) // fewest if fewest > _FEW_LINKS and len(rows) else None
+        parts = partition(len(rows), block.dense.shape[1], together)
         return parts.map(lambda run: _products(block.take(rows[run]), root[run], disjoint)).reduce(
             operator.add
         )

@@ -14,7 +14,9 @@ from .._core.partitions import least, systematic
 from .._core.progress import tick
 from .._core.types import Floats, Indices, Mask
 from .active_set import ActiveSet
+from .conjugate import WideSystem
 from .hessian import Hessian
+from .problem import Block
 from .qp import MOST_UNKNOWNS, nonnegative
 
 _NARROWEST = 1e-7  # a margin from single-precision features is no more exact
@@ -64,6 +66,7 @@ class NewtonSolver:
         self._boxed = active.moments.radius > 0
         self._damping_factor, self._gained = 1.0, 0.0
         self.damping = active.damping
+        self._is_wide = active.block.is_wide(active.moments)
         self._last_band: tuple[Mask, Hessian] | None = None
         self._look()
 
@@ -159,7 +162,9 @@ class NewtonSolver:
         aim = self._sums(share)
         self._look()
         inner = self._step(band, *aim, damping=0.1 * self._damping_factor)[2]
-        if self.damping is not None:
+        if self._is_wide:
+            self.damping = None
+        elif self.damping is not None:
             # What was the band is now the nearest part of the damping.
             self.damping = (inner * factor + self.damping) * factor
 
@@ -194,10 +199,14 @@ class NewtonSolver:
         inner = self._band_hessian(band) * (1 / self.width)
         if not gradient.any():
             return 1.0, 0.0, inner
-        if self.damping is None:
-            self.damping = self._damping_hessian() + inner
-        hessian = self.damping * (_DAMPING * damping) + inner
-        step = self._direction(hessian, gradient, edge, side, free)
+        if self._is_wide:
+            system = self._wide_system(band, inner, edge, _DAMPING * damping)
+            step = system.direction(gradient, b, side, free)
+        else:
+            if self.damping is None:
+                self.damping = self._damping_hessian(self.active.block, moments.disjoint) + inner
+            hessian = self.damping * (_DAMPING * damping) + inner
+            step = self._direction(hessian, gradient, edge, side, free)
 
         slope = float((self._ridge * (b - self._rest) - self.total + self.kept * edge) @ step)
         if not slope < 0:
@@ -241,9 +250,28 @@ class NewtonSolver:
             free[np.setdiff1d(crossing[b[crossing] == 0], watched)] = False
         return step
 
+    def _wide_system(
+        self, band: Indices, inner: Hessian, edge: Floats, damping: float
+    ) -> WideSystem:
+        """A sample would miss the rare columns, so all rows damp those, on the diagonal alone."""
+        block, weights = self.active.block, self.active.weights[band] / self.width
+        assert block.sparse is not None
+        if self.damping is None:
+            self.damping = self._damping_hessian(Block(block.dense), 0)
+        diagonal = self._ridge + 1e-10 * (1 + inner.mass)
+        diagonal[len(inner.gram) :] += damping * block.sparse_squares(self._nearness())
+        dense = self.damping * damping
+        return WideSystem(inner, block.sparse[band], weights, edge, diagonal, dense)
+
+    @property
+    def _is_precise(self) -> bool:
+        """Whether the Hessian needs double precision."""
+        return self.width * min(self.penalty, 1) < 1e-4
+
     def _hessian(self, rows: Indices, weights: Floats) -> Hessian:
-        active, precise = self.active, self.width * min(self.penalty, 1) < 1e-4
-        return Hessian.of(active.block, rows, weights, active.moments.disjoint, precise)
+        block = self.active.block
+        disjoint = block.sparse_width if self._is_wide else self.active.moments.disjoint
+        return Hessian.of(block, rows, weights, disjoint, self._is_precise)
 
     def _band_hessian(self, band: Indices) -> Hessian:
         """That of the band's rows. Few of a wide band's change in a step, so it is updated."""
@@ -261,15 +289,20 @@ class NewtonSolver:
         self._last_band = inside, found or self._hessian(band, weights[band])
         return self._last_band[1]
 
-    def _damping_hessian(self) -> Hessian:
+    def _nearness(self) -> Floats:
         """What damps a step: rows outside the band, the more the sooner they would enter it."""
-        active, disjoint = self.active, self.active.moments.disjoint
-        weights = active.weights * self.width / np.maximum(np.abs(self.margins), self.width) ** 2
+        distance = np.maximum(np.abs(self.margins), self.width)
+        weights = self.active.weights * self.width / distance**2
         weights[self.band] = 0
-        size = 2 * (len(self.b) - disjoint) + 16 * disjoint + 200
-        chance = chances(weights * active.reach**2, size)
+        return weights
+
+    def _damping_hessian(self, block: Block, disjoint: int) -> Hessian:
+        """That of a sample of those rows."""
+        weights, columns = self._nearness(), block.dense.shape[1] + block.sparse_width
+        size = 2 * (columns - disjoint) + 16 * disjoint + 200
+        chance = chances(weights * self.active.reach**2, size)
         rows = systematic(chance)
-        return self._hessian(rows, weights[rows] / chance[rows])
+        return Hessian.of(block, rows, weights[rows] / chance[rows], disjoint, self._is_precise)
 
     def _line_search(self, change: Floats, slope: float, bend: float, longest: float) -> float:
         """Where the slope along a step, which is piecewise linear and rising, is near zero."""

@@ -15,6 +15,7 @@ Rule = Callable[[Floats, slice], Floats]
 
 FULL_WIDTH = 2.0  # of a band as wide as the margin itself, in which `b = 0` gives shares of one
 _MOST_CELLS = 12_000_000  # of features that are held whole: 48 MB
+_MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, as dense ones are
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
 
 
@@ -27,6 +28,22 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.dense)
+
+    @property
+    def sparse_width(self) -> int:
+        return 0 if self.sparse is None else int(self.sparse.shape[1])
+
+    @cached_property
+    def _squared(self) -> csr_array | None:
+        return None if self.sparse is None else self.sparse.power(2)
+
+    def sparse_squares(self, mass: Floats) -> Floats:
+        """The weighted sum of squares of each sparse column."""
+        return np.empty(0) if self._squared is None else mass @ self._squared
+
+    def is_wide(self, moments: "MomentConditions") -> bool:
+        """Whether too many sparse columns overlap for a matrix of their products."""
+        return self.sparse_width - moments.disjoint > _MOST_LOOSE
 
     def take(self, rows: Indices) -> "Block":
         sparse = None if self.sparse is None else self.sparse[rows]
@@ -62,9 +79,8 @@ class Block:
 
     def squares(self, moments: "MomentConditions") -> Floats:
         """Each row's squared length, over the centred and penalised columns."""
-        sparse = None if self.sparse is None else self.sparse.power(2)
         centre = moments.centre * moments.penalised
-        plain = Block(self.dense**2, sparse).dot(moments.penalised.astype(float))
+        plain = Block(self.dense**2, self._squared).dot(moments.penalised.astype(float))
         return plain - 2 * self.dot(centre) + centre @ centre
 
 
@@ -197,9 +213,18 @@ class Problem:
             vars(changed)["whole"] = self.whole
         return changed
 
+    @cached_property
+    def _first_row(self) -> Block:
+        return self.features.block(np.arange(1))
+
+    @property
+    def is_wide(self) -> bool:
+        may_be = len(self.moments.centre) - self.moments.disjoint > _MOST_LOOSE
+        return may_be and self._first_row.is_wide(self.moments)
+
     def capacity(self, penalty: float = 0.0) -> int:
         """How many rows to work on at once. A high penalty forgives more of a sample's error."""
-        sparse = self.moments.disjoint
+        sparse = self._first_row.sparse_width if self.is_wide else self.moments.disjoint
         dense = len(self.moments.centre) - sparse
         # With few features, more rows cost less than the extra pass that they save.
         rows = max(16 * dense, 2 * np.sqrt(len(self) * dense), min(len(self) / 40, 1e6 / dense))
@@ -221,6 +246,10 @@ class Problem:
 
     def block(self, rows: Indices) -> Block:
         return self.whole.take(rows) if self._fits else self.features.block(rows)
+
+    def total(self, mass: Floats) -> Floats:
+        """The sum of the rows with these weights, and the offset."""
+        return self.sweep(np.zeros(len(self.moments.centre)), lambda _, rows: mass[rows])[1]
 
     def sweep(self, b: Floats, rule: Rule | None = None) -> tuple[Floats, Floats]:
         """Every row's margin, and the sum of the rows weighted by `rule` of their margins."""

@@ -11,14 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.partitions import least
-from .._core.types import Floats, Indices
+from .._core.types import Floats, Indices, Numbers
 from .active_set import ActiveSet
-from .newton import NewtonSolver, share_kept
+from .newton import NewtonSolver, share_kept, smoothed_loss
 from .problem import Problem
 from .qp import MOST_UNKNOWNS, solve_band
+from .stages import fix_in_stages
 from .subsampling import Iterate, lowest_between
 
 _PRECISION = 2e-4  # of the objective: well under a row in a thousand
+_SHARES_PRECISION = 1e-3
 _ACCEPTED_GAP = 0.005  # of the bound; rounding loses about as much
 _DRAW_GAP = 0.05  # a draw is not meant to be the largest subset
 _PROXIMAL_WEIGHT = 0.1  # at first; a tenth of that in each further round
@@ -71,12 +73,16 @@ def draw(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Rel
     """
     noise = (np.float32(0.5) - problem.draws) * np.float32(point.width)
     noisy = problem.with_rewards(problem.reward() + noise)
+    if problem.is_wide:
+        return noisy, _in_stages(problem, penalty, point, noise)
     start = replace(point, width=point.width / 4, damping=None)
     return noisy, _solve_near_margin(noisy, penalty, start, np.zeros_like(noise), _DRAW_GAP)
 
 
 def relax(problem: Problem, penalty: float, point: Iterate) -> Relaxation:
     """The hard margin's solution, from a smoothed one."""
+    if problem.is_wide:
+        return _in_stages(problem, penalty, point, 0.0)
     if point.in_band <= 2 * _vertex_rows(point):
         return _solve_near_margin(problem, penalty, point, None, _ACCEPTED_GAP)
     # Ties leave thousands of rows partly kept. Nudging each row's reward at random, by as much as
@@ -85,6 +91,29 @@ def relax(problem: Problem, penalty: float, point: Iterate) -> Relaxation:
     return _solve_near_margin(
         problem, penalty, replace(point, width=point.width / 4), nudge, _ACCEPTED_GAP
     )
+
+
+def _in_stages(problem: Problem, penalty: float, point: Iterate, noise: Numbers) -> Relaxation:
+    """For a wide problem. The gap is that of the shares from which the rows are drawn."""
+    moments, weights, width = problem.moments, problem.weights, point.width
+    if problem.is_small:
+        active = ActiveSet.of(problem, None, weights, point.reach)
+        newton = NewtonSolver(active, penalty, point.b, width)
+        newton.reach_width(width, _SHARES_PRECISION)
+        point = replace(point, b=newton.b)
+    start = Shares.at(problem, point)
+    mass = start.share * weights
+    kept = float(mass.sum(dtype=float))
+    cost = moments.cost(problem.total(mass), kept, penalty)
+    value = problem.earned(mass) + width / 2 * (kept - float(mass @ start.share)) - cost
+    bound = smoothed_loss(start.margins, weights, width, 1.0) + moments.loss(point.b, penalty)
+    converged = abs(bound - value) <= _DRAW_GAP * (kept + cost) + 0.5
+
+    share, margins = fix_in_stages(problem, penalty, point, start.share), start.margins + noise
+    distance = np.where(share % 1, 0, np.abs(margins))
+    rows = least(np.flatnonzero(weights), distance, 2 * problem.capacity())
+    total, kept = problem.total(share * weights), float(share @ weights)
+    return Relaxation(point.b, margins, share, rows, total, kept, value, bound, converged)
 
 
 def _vertex_rows(point: Iterate) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from .._core.types import Floats, Indices
 from .problem import MomentConditions
 from .selection import Pool
+from .walk import Walk
 
 PATIENT = 40  # moves without progress before a search gives up
 _MOST_COLUMNS = 600  # the tightest constraints: a few swaps cannot break the others
@@ -42,6 +43,8 @@ def repair(
         return True, 0
     if pool.chosen.all() or not pool.chosen.any():
         return False, 0
+    if pool.block.is_wide(moments):
+        return Walk(pool, moments, random).run(patience)
     rows, sums, limit, radius = constraints(pool, moments)
     if (limit < 0).any():
         return False, 0

@@ -23,6 +23,9 @@ class SizeSearch:
         self.selector, self.moments, self.random = selector, selector.problem.moments, random
         self.top = math.floor(selector.size + 0.05)
         self.enough = min(math.ceil(_NEAR_ENOUGH * selector.size + 0.05), self.top)
+        # Any row may be the one that holds a rare column.
+        self.is_wide = selector.problem.is_wide
+        self.pool_sizes = (len(selector.rows),) * 2 if self.is_wide else _POOL
         self.best: Pool | None = None
         self.reached, self.moves = FEWEST - 1, 0
 
@@ -42,7 +45,7 @@ class SizeSearch:
     def _search(self, largest: bool) -> None:
         self._shrink()
         if self.best is None or (largest and self.reached < self.enough):
-            if self.top >= _LARGE:
+            if self.top >= _LARGE and not self.is_wide:
                 self._follow_programs()
             elif self.best is not None:
                 self._grow()
@@ -51,7 +54,7 @@ class SizeSearch:
 
     def _attempt(self, size: int, patience: int) -> bool:
         tick()
-        pool = self.selector.select(size, *_POOL)
+        pool = self.selector.select(size, *self.pool_sizes)
         met, moves = repair(pool, self.moments, patience, self.random)
         self.selector.follow(pool)
         self.moves += moves + 10  # setting out costs about as much as ten
@@ -61,7 +64,9 @@ class SizeSearch:
 
     def _shrink(self) -> None:
         size = self.top - min(int(0.002 * self.top), int(self.selector.partly_kept.sum()) // 4)
-        while size >= FEWEST and not self._attempt(size, _QUICK):
+        # A smaller subset has less room for a whole row in each rare column.
+        fewest = max(FEWEST, self.is_wide * self.top // 2)
+        while size >= fewest and not self._attempt(size, _QUICK):
             size -= 1 if size < 60 else 1 + (self.top - size) // 4
 
     def _grow(self) -> None:
