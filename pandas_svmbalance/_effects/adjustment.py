@@ -25,17 +25,19 @@ def fit_sample(sample: Sample, adjust: Adjust) -> Fit:
 
 
 def _check_sizes(sample: Sample) -> None:
-    design, seen = sample.study.design, sample.seen
+    design, clusters = sample.study.design, sample.clusters
     for at, name in enumerate([f"arm {arm!r}" for arm in design.arms] or ["the sample"]):
-        members = sample.study.groups[seen] == at
-        if (count := np.count_nonzero(members)) < 2:
+        if (count := sample.totals.seen[at]) < 2:
             raise NotEstimableError(f"{name} has {count} row(s) with an outcome, and needs two.")
-        if sample.clusters is not None and np.ptp(sample.clusters[seen][members]) == 0:
+        if (
+            clusters is not None
+            and np.ptp(clusters[sample.seen & (sample.study.groups == at)]) == 0
+        ):
             raise NotEstimableError(
                 f"{name} lies in one cluster, whose luck cannot be told from an effect. "
                 "Name smaller units in cluster=."
             )
-    if np.ptp(sample.outcome[seen]) == 0:
+    if sample.outcomes.low == sample.outcomes.high:
         raise NotEstimableError("the outcome has the same value in every row.")
 
 
@@ -45,9 +47,9 @@ def _check_room(fit: Fit) -> None:
     room = fit.spare
     if variables is not None:
         for arm in range(len(sample.study.design.arms)):
-            rows = np.flatnonzero(sample.seen & (sample.study.treatment == arm))
-            if len(rows) <= variables.count + 1:
-                z = variables(rows)
+            if sample.totals.seen[arm] <= variables.count + 1:  # so few are all held
+                rows = np.flatnonzero(sample.seen & (sample.study.treatment == arm))
+                z = variables.on(sample.study)(rows)
                 rank = np.linalg.matrix_rank(z - z.mean(axis=1, keepdims=True), tol=1e-8)
                 room = min(room, len(rows) - 1 - rank)
     if room < 0.5:

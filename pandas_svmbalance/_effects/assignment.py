@@ -13,6 +13,7 @@ import numpy as np
 
 from .._balance.regions.region import Region
 from .._balance.statistics import Balance
+from .._core.design import Design
 from .._core.types import Floats
 from .variables import Variables
 
@@ -23,9 +24,9 @@ class Assignment(NamedTuple):
     before: Balance
     regions: tuple[Region, ...]  # whose share differed between the arms
 
-    def score(self, variables: Variables, z: Floats) -> list[Floats]:
+    def score(self, design: Design, variables: Variables, z: Floats) -> list[Floats]:
         """The slopes on `z` of the standardised score, unless the arms did not differ."""
-        design, encoding = variables.study.design, variables.encoding
+        encoding = variables.encoding
         selection = self.before.selection(design) * self.before.scale(design)[:, None]
         known = {term[:2]: gap for term, gap in zip(self.before.terms, selection, strict=True)}
         if not (used := [at for at, term in enumerate(encoding.terms) if term[:2] in known]):

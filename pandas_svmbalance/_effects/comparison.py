@@ -17,8 +17,9 @@ from .counterparts import Bounds
 from .counts import Events
 from .estimates import LINKS, Ends, Estimates
 from .fit import Fit
-from .missing import Correction
-from .sample import Sample, is_binary, is_coded_one_two
+from .line import DoseLine
+from .missing import Combination, Correction
+from .sample import Sample
 from .variance import Errors, robust_errors
 
 
@@ -69,14 +70,15 @@ class ArmComparison:
 
         def errors_of(weights: Floats, keep: bool = False) -> Errors:
             errors = robust_errors(fit, psi @ weights, keep=keep)
-            return correction.added_to(errors, arms, weights) if correction else errors
+            means = Combination.of(fit.sample.study.design.kind, arms, weights)
+            return correction.added_to(errors, means) if correction else errors
 
         means, events = _means(fit, arms, each, correction), Events.of(fit.sample)
         if not link.is_ratio:
             found = Estimates(_means(fit, arms, signs, correction), errors_of(signs, keep))
         else:
             events = events if events and events.floor == 0 else None
-            means = _for_ratio(fit.sample, means, measure, (arms != self.reference) & bool(events))
+            means = _for_ratio(fit, means, measure, (arms != self.reference) & bool(events))
             errors = errors_of(signs * link.slope(np.where(means > 0, means, 0.5))[:, None], keep)
             # The log of no events is given the variance of that of half an event.
             errors = replace(errors, variance=errors.variance + 2 * (means[pairs[0]] == 0))
@@ -117,10 +119,10 @@ class DoseSlope:
         return sample.deviation(sample.study.treatment)
 
     def fit(self, sample: Sample, adjust: Adjust) -> Fit:
-        dose = sample.study.treatment[sample.seen]
-        if len(dose) < 5 or dose.min() == dose.max():
+        dose = sample.totals.treatment
+        if dose.size < 5 or dose.low == dose.high:
             raise NotEstimableError(
-                f"{len(dose)} row(s) have an outcome, and a slope needs five or more, "
+                f"{dose.size} row(s) have an outcome, and a slope needs five or more, "
                 "with doses that differ."
             )
         return fit_sample(sample, adjust)
@@ -134,20 +136,14 @@ class DoseSlope:
         keep: bool = False,
     ) -> Estimates:
         """The slope of the straight line nearest to the curve, over the kept rows' doses."""
-        study = fit.sample.study
-        dose = study.treatment - np.average(study.treatment, weights=study.weights)
-        pull = dose * study.mass
-        pull = pull / (pull @ dose)
-        psi = fit.model.exposure(study.treatment)
-        contrast = (psi @ pull)[:, None]
-        contrast[0] = 0
-        slope, curve = fit.means(contrast), fit.means(psi)
+        line = DoseLine.of(fit)
+        slope = fit.means(line.contrast)
         # Where the curve bends, the line also depends on which doses were drawn.
-        bend = curve - np.average(curve, weights=study.weights) - slope * dose
-        errors = robust_errors(fit, contrast, extra=pull * bend * self.doses_drawn, keep=keep)
+        extra = line.departures if self.doses_drawn else None
+        errors = robust_errors(fit, line.contrast, extra=extra, keep=keep)
         if correction:
-            slope = slope + correction.of(study.treatment, pull[:, None])
-            errors = correction.added_to(errors, study.treatment, pull[:, None])
+            slope = slope + correction.shifts(line.step)
+            errors = correction.added_to(errors, line.step)
         return counts.for_dose(Estimates(slope, errors), fit.sample)
 
 
@@ -186,9 +182,12 @@ class DoseCurve(DoseSlope):
         weights *= ~np.isin(self.doses, self.reference)
         psi = fit.model.exposure(doses) @ weights
         value = _means(fit, doses, weights, correction) - base.mean
-        errors = robust_errors(fit, psi, extra=None if base.shared is None else -base.shared)
+        shared = base.shared
+        extra = None if shared is None else lambda terms: -shared[terms.rows]
+        errors = robust_errors(fit, psi, extra=extra)
         if correction:
-            errors = correction.added_to(errors, doses, weights)
+            means = Combination.of(fit.sample.study.design.kind, doses, weights)
+            errors = correction.added_to(errors, means)
         if base.variance:
             total = errors.variance + base.variance
             df = total**2 / (errors.variance**2 / errors.df + base.variance**2 / base.df)
@@ -205,27 +204,26 @@ def _means(fit: Fit, treatments: Values, weights: Floats, correction: Correction
     psi = fit.model.exposure(treatments)
     shifts: Floats = np.zeros(len(treatments))
     if correction:
-        shifts = correction.of(treatments, np.eye(len(treatments)))
+        kind = fit.sample.study.design.kind
+        shifts = correction.shifts(Combination.of(kind, treatments, np.eye(len(treatments))))
     if fit.limits:
         return np.clip(fit.means(psi) + shifts, *fit.limits) @ weights
     # A difference of two large means would lose digits that their contrast keeps.
     return fit.means(psi @ weights) + shifts @ weights
 
 
-def _for_ratio(sample: Sample, adjusted: Floats, measure: Measure, may_be_zero: Mask) -> Floats:
+def _for_ratio(fit: Fit, adjusted: Floats, measure: Measure, may_be_zero: Mask) -> Floats:
     """The means of which to take a ratio. An arm with no events has none, whatever a model says."""
-    link, values = LINKS[measure], sample.outcome[sample.seen]
-    if sample.tally is None and is_coded_one_two(values):
+    link, sample, plain = LINKS[measure], fit.sample, fit.plain_means
+    if sample.tally is None and sample.totals.is_coded_one_two:
         raise NotEstimableError(
             "the outcome is coded 1 and 2, and a ratio of codes is no ratio of risks. Say which "
             "is the event, as with frame[label] == 2, and keep NaN where it is not known."
         )
-    if link.high == 1 and sample.tally is None and not is_binary(values):
+    if link.high == 1 and sample.tally is None and not sample.totals.is_binary:
         raise NotEstimableError(
             'an odds ratio needs a yes/no or 0/1 outcome. Use measure="ratio" or "difference".'
         )
-    arm, weights = sample.study.treatment, sample.weights
-    plain = np.bincount(arm, weights * np.nan_to_num(sample.outcome)) / np.bincount(arm, weights)
     needed = "means between 0 and 1" if link.high == 1 else "positive means"
     adjusted = np.where(plain == 0, 0.0, adjusted)
     for kind, means, remedy in (("", plain, ""), ("adjusted ", adjusted, ' or adjust="none"')):

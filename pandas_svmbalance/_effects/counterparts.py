@@ -8,17 +8,21 @@ data cannot say which, so the interval reaches from the one reading to the other
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from .._core.errors import NotEstimableError, listing
-from .._core.types import Adjust, Floats
+from .._core.study import Study
+from .._core.types import Adjust, Floats, Mask
 from .._matching.unmatched import Unmatched
 from .adjustment import fit_sample
 from .fit import Fit
 from .model import unadjusted
+from .predictor import Predictor, terms_of
+from .sample import Sample
 
 _CLEAR_STEP = 3.0  # in standard errors: what a region that chance may have emptied must show
 
@@ -34,32 +38,59 @@ class Bounds:
     @classmethod
     def of(cls, fit: Fit, groups: Sequence[Unmatched], adjust: Adjust) -> Self | None:
         """None if no rows lack counterparts, or if they are too few to say anything."""
-        sample, study = fit.sample, fit.sample.study
-        masks = [(g, g.region.mask(study)) for g in groups if g.region is not None]
-        regions = [(g, inside, inside & (study.treatment != g.arm)) for g, inside in masks]
-        regions = [(g, inside, rows) for g, inside, rows in regions if (rows & sample.seen).any()]
-        if not regions:
+        sample, groups = fit.sample, [group for group in groups if group.region is not None]
+        if groups:
+            (seen,) = sample.partitions.sum(partial(_seen_rows, groups))
+            groups = [group for group, count in zip(groups, seen, strict=True) if count]
+        if not groups:
             return None
         # Without those outcomes, a model can only carry the other rows' pattern into the regions.
-        hidden = np.logical_or.reduce([rows for _, _, rows in regions])
         try:
-            rest = replace(sample, outcome=np.where(hidden, np.nan, sample.outcome))
+            rest = sample.without_outcomes(partial(_in_any, groups))
             blind = fit_sample(rest, "auto" if adjust == "none" else adjust)
         except NotEstimableError:
             blind = Fit(sample, unadjusted(sample))
         low = blind.means(blind.model.exposure.table)
         high, noise, names = low.copy(), blind.scale * blind.ridge.variance**0.5, []
-        counted = np.zeros(len(study), dtype=bool)
-        for group, inside, rows in regions:
-            share = sample.target @ (inside & ~counted)
-            at = np.flatnonzero(rows & sample.seen & ~counted)
-            counted |= rows
-            if not len(at):
+        sums = sample.partitions.sum(partial(_steps, groups, blind.predictor))
+        for group, (share, rows, weight, total) in zip(groups, sums, strict=True):
+            if not rows:
                 continue
-            step = np.average(sample.outcome[at] - blind.predict(at), weights=sample.weights[at])
+            step = total / weight
             low, high = low + share * step, high + share * step
-            if group.standing == "suspect" and abs(step) < _CLEAR_STEP * noise / len(at) ** 0.5:
+            if group.standing == "suspect" and abs(step) < _CLEAR_STEP * noise / rows**0.5:
                 continue
             names.append(group.name)
             (low if step > 0 else high)[group.arm] -= share * step
         return cls(low, high, f"rows without counterparts: {listing(names, 3)}") if names else None
+
+
+def _masks(groups: list[Unmatched], study: Study) -> list[tuple[Mask, Mask]]:
+    """For each group: the rows in its region, and those of them that lack counterparts."""
+    masks = [(group.region.mask(study), group.arm) for group in groups if group.region is not None]
+    return [(inside, inside & (study.treatment != arm)) for inside, arm in masks]
+
+
+def _seen_rows(groups: list[Unmatched], part: Sample) -> list[list[int]]:
+    return [[int((rows & part.seen).sum()) for _, rows in _masks(groups, part.study)]]
+
+
+def _in_any(groups: list[Unmatched], study: Study) -> Mask:
+    return np.logical_or.reduce([rows for _, rows in _masks(groups, study)])
+
+
+def _steps(groups: list[Unmatched], blind: Predictor, part: Sample) -> list[Floats]:
+    """For each group: its share of the target, its rows, their weight and their sum of residuals.
+
+    A row counts in the first group that has it.
+    """
+    counted, sums = np.zeros(len(part.study), dtype=bool), []
+    masks, residuals = _masks(groups, part.study), np.zeros(len(part.study))
+    hidden = np.flatnonzero(np.logical_or.reduce([rows for _, rows in masks]) & part.seen)
+    residuals[hidden] = part.outcome[hidden] - terms_of(blind.model, part, hidden).per_row(blind)
+    for inside, rows in masks:
+        share, at = part.target @ (inside & ~counted), np.flatnonzero(rows & part.seen & ~counted)
+        weights = part.weights[at]
+        sums.append(np.array([share, len(at), weights.sum(), weights @ residuals[at]]))
+        counted |= rows
+    return sums

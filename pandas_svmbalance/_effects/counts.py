@@ -38,23 +38,27 @@ class Events:
     @classmethod
     def of(cls, sample: Sample) -> Self | None:
         """None if every group has enough events, or the outcome is of another kind."""
-        y, groups = sample.outcome[sample.seen], sample.study.groups[sample.seen]
+        spread, rows = sample.outcomes, sample.totals.seen
         if (tally := sample.tally) is not None:
-            counts = np.bincount(groups, tally.events[sample.seen])
+            counts = np.bincount(sample.study.groups[sample.seen], tally.events[sample.seen])
             if tally.top == 1:
-                counts = np.minimum(counts, np.bincount(groups) - counts)
+                counts = np.minimum(counts, rows - counts)
             if tally.top is None or counts.min() >= ENOUGH:
                 return None
-            return cls(0.0, tally.top, counts < ENOUGH, float(y.var() / y.mean()))
-        floor, top = float(y.min()), float(np.ptp(y))
-        y = y - floor
-        rows, zeros, total, squares = (np.bincount(groups, w) for w in (None, y == 0, y, y * y))
-        events = total**2 / np.maximum(squares, 1e-300)  # a few large costs are a few events
+            return cls(0.0, tally.top, counts < ENOUGH, spread.deviation**2 / spread.mean)
+        floor, top = spread.low, spread.high - spread.low
+        zeros, means, deviations = np.transpose(
+            [(each.at(floor), each.mean - floor, each.deviation) for each in sample.totals.outcomes]
+        )
+        # A few large costs are a few events.
+        events = rows * means**2 / np.maximum(means**2 + deviations**2, 1e-300)
         if sample.two_values:
             is_few = np.minimum(zeros, rows - zeros) < ENOUGH
         else:
             is_few, top = (events < ENOUGH) & (zeros > rows / 2), np.inf
-        return cls(floor, top, is_few, float(y.var() / y.mean())) if is_few.any() else None
+        if not is_few.any():
+            return None
+        return cls(floor, top, is_few, spread.deviation**2 / float(rows @ means / rows.sum()))
 
     def spread(self, m: Floats, errors: Errors) -> Floats:
         """Each arm's unit, or one over its effective rows, given its mean over the floor."""

@@ -27,7 +27,7 @@ def cross_fitted(sample: Sample, regressor: Regressor) -> Model:
     variables = Variables.of(study, order, most=5 * MOST_LEVELS)
     if not variables.count:
         return model
-    x, y, seen = variables(order).T, sample.outcome[order], sample.seen[order]
+    x, y, seen = variables.on(study)(order).T, sample.outcome[order], sample.seen[order]
     arm, psi = study.groups[order], model.exposure.table
     weights = sample.weights[order]
 

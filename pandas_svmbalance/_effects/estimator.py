@@ -21,7 +21,7 @@ from .estimates import Estimates
 from .fit import Fit
 from .missing import Correction
 from .outside import make_up_covariance
-from .sample import Sample, is_coded_one_two
+from .sample import Sample
 
 
 class WholeTable(NamedTuple):
@@ -53,12 +53,8 @@ class Estimator:
                 fit.make_up = make_up_covariance(varying, sample.outside)
         self.bounds = Bounds.of(self.fit, whole.unmatched, adjust)
         self.correction = None
-        columns = sample.study.columns
-        lost = [
-            each for each in whole.selections if sample.target @ columns[each.covariate].missing
-        ]
-        if lost and missing != "as_level":
-            self.correction = Correction(sample, whole.before, lost)
+        if missing != "as_level":
+            self.correction = Correction.of(sample, whole.before, whole.selections)
 
     def estimate(
         self, measure: Measure, comparison: Comparison | None = None, *, keep: bool = False
@@ -89,7 +85,7 @@ class Estimator:
         sample = self.fit.sample
         values = sample.outcome[sample.seen]
         is_count = values.min() == 0 and (values == values.round()).all()
-        is_wanted = is_count or is_coded_one_two(values) or measure != "difference"
+        is_wanted = is_count or sample.totals.is_coded_one_two or measure != "difference"
         if not (self.comparison.has_ratios and is_wanted):
             return None
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core.treatment import Arms
 from .._core.types import Floats, Indices, Values
+from .order import MOST_HELD
 from .sample import Sample
 
 MOST_KNOTS = 16  # the penalty, not their number, sets the smoothness
@@ -17,8 +18,8 @@ _MOST_DOSES = 20_000  # evenly spaced by rank, to place the knots
 class ArmBasis:
     """A constant and each arm's standardised indicator."""
 
-    def __init__(self, arm: Indices, count: int) -> None:
-        share = np.bincount(arm, minlength=count) / len(arm)
+    def __init__(self, sizes: Indices) -> None:
+        share, count = sizes / sizes.sum(), len(sizes)
         indicators = (np.eye(count) - share[:, None]) / np.sqrt(share * (1 - share))[:, None]
         self.table = np.vstack([np.ones(count), indicators])
         self.free = [0, *range(2, count + 1)]
@@ -88,9 +89,11 @@ Exposure = ArmBasis | DoseBasis
 
 def exposure_of(sample: Sample, *, bend: bool) -> Exposure:
     """The basis for the rows that have an outcome; a dose's is a line unless it may `bend`."""
-    design, treatment = sample.study.design, sample.study.treatment[sample.seen]
+    design, totals = sample.study.design, sample.totals
     if isinstance(design.kind, Arms):
-        return ArmBasis(treatment, len(design.arms))
+        return ArmBasis(totals.seen)
+    treatment = sample.study.treatment[sample.subsample(MOST_HELD)]
     ranks = np.linspace(0, len(treatment) - 1, min(len(treatment), _MOST_DOSES))
     doses = np.sort(treatment)[np.rint(ranks).astype(np.intp)]
+    doses[[0, -1]] = totals.treatment.low, totals.treatment.high
     return DoseBasis(doses, zero_mass=design.zero_mass, bend=bend)

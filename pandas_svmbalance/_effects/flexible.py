@@ -31,7 +31,7 @@ FOUND, TREATMENT_BY_FOUND, HINGES, FOURIER = range(7, 11)
 _SHAPED, _SQUARED, _PAIRED = 60, 30, 6
 # Terms: a fit's time is quadratic in them.
 _MOST_SLOPES, _MOST_HINGES, _MOST_FREQUENCIES = 60, 200, 150
-TUNING_ROWS, TUNING_SHARE = 5_000, 0.02  # of the sample, whichever is more
+TUNING_ROWS, TUNING_SHARE = 5_000, 0.02  # of the sample, whichever is more, up to `MOST_HELD`
 _INDEX_SIGNAL = 3.0  # how many times the variance of its own noise a linear prediction needs
 # Smoothing a curve less than is best for prediction keeps its intervals honest.
 _UNDERSMOOTH = 0.25
@@ -77,11 +77,12 @@ class _Design:
 
 def flexible(sample: Sample, *, kernel: bool) -> Model:
     study, exposure = sample.study, exposure_of(sample, bend=True)
-    rows = sample.subsample(max(TUNING_ROWS, int(TUNING_SHARE * len(study))))
+    rows = sample.subsample(max(TUNING_ROWS, int(TUNING_SHARE * sample.totals.rows.sum())))
     variables = Variables.of(study, rows, absorb=MOST_LEVELS, most=5 * MOST_LEVELS)
     if assignment := sample.assignment:
-        variables = variables.with_regions(assignment.regions, rows)
-    z, psi, modifiers = variables(rows), exposure(study.treatment[rows]), exposure.modifiers
+        variables = variables.with_regions(assignment.regions, study, rows)
+    z = variables.on(study)(rows)
+    psi, modifiers = exposure(study.treatment[rows]), exposure.modifiers
 
     terms = [term(row) for row in exposure.free + exposure.curved]
     terms += [term(0, line + 1) for line in range(len(z))]
@@ -94,12 +95,13 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         design.rows /= effect
         fit = design.tune(3)
     if variables.groups is not None:
-        intercepts = Intercepts.estimate(variables.groups[rows], design.residual(fit))
+        intercepts = Intercepts.estimate(variables.groups.codes(study)[rows], design.residual(fit))
         design.absorb(intercepts)
         fit = design.tune(2)
 
     by_promise = _rank(z, psi[modifiers], fit, design.residual(fit))
-    if indices := (*_index(z, fit), *(assignment.score(variables, z) if assignment else ())):
+    scores = assignment.score(study.design, variables, z) if assignment else []
+    if indices := (*_index(z, fit), *scores):
         new = np.arange(len(z), len(z) + len(indices))
         variables, z = replace(variables, indices=indices), np.vstack([z, np.array(indices) @ z])
         terms += [term(0, line + 1) for line in new.tolist()]
@@ -149,7 +151,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     penalty = fit.penalty * np.where(design.block == CURVE, _UNDERSMOOTH, 1)
     if study.balancing is not None:
         probes = design.unexplained(fit, intercepts.within(psi[modifiers] * study.balancing[rows]))
-        power = weight_power(int(sample.seen.sum()), probes, design.residual(fit))
+        power = weight_power(sample.outcomes.size, probes, design.residual(fit))
     return Model(
         exposure, np.array(terms), penalty, variables, shapes, intercepts.penalty, frequencies,
         tuned=True, power=power, found=len(found), omitted=omitted_share(found, design.rows),

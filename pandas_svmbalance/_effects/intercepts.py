@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from .._core.ridge import NormalEquations
-from .._core.types import Floats, Indices, Numbers
+from .._core.types import Floats, Indices, Numbers, Values
 from .._features.encoding import indicators
-from .sample import Sample
 
 
 def group_sums(values: Floats, groups: Indices, weights: Numbers, count: int) -> Floats:
@@ -56,20 +55,23 @@ class Intercepts:
 class Absorbed:
     """The groups' intercepts in a weighted fit, eliminated from its normal equations."""
 
-    def __init__(self, codes: Indices, penalty: float, sample: Sample, y: Floats) -> None:
-        self.codes, self.share = codes, np.bincount(codes, sample.target)
-        weight = np.bincount(codes, sample.weights)
-        self.mass = weight + penalty
+    def __init__(
+        self, penalty: float, weight: Floats, share: Floats, y: Floats, terms: Floats
+    ) -> None:
+        """From the `sums` of all rows."""
+        self.share, self.mass = share, weight + penalty
         self.freedom = (weight / self.mass).sum()
-        self.y = np.bincount(codes, sample.weights * y) / self.mass  # shrunken means
+        self.y, self.terms = y / self.mass, terms / self.mass  # shrunken means
 
-    def means(self, rows: Indices, design: Floats, weights: Floats) -> Floats:
-        """These rows' part in each group's shrunken mean of the terms."""
-        codes = self.codes[rows]
-        return group_sums(design, codes, weights / self.mass[codes], len(self.mass))
+    @staticmethod
+    def sums(
+        codes: Indices, count: int, design: Floats, y: Floats, weights: Floats, target: Floats
+    ) -> list[Values]:
+        """Each group's weight, its share of the target, and its sums of the outcome and terms."""
+        sums = [np.bincount(codes, each, count) for each in (weights, target, weights * y)]
+        return [*sums, group_sums(design, codes, weights, count)]
 
-    def eliminate(self, problem: NormalEquations, means: Floats) -> NormalEquations:
-        self.terms = means
+    def eliminate(self, problem: NormalEquations) -> NormalEquations:
         sums = self.terms * self.mass
         return NormalEquations(
             problem.gram - sums @ self.terms.T,
@@ -81,8 +83,8 @@ class Absorbed:
     def intercepts(self, coefficients: Floats) -> Floats:
         return self.y - coefficients @ self.terms
 
-    def hidden_noise(self, gamma: Floats, rows: Indices, starts: Indices) -> Floats:
-        cluster = np.searchsorted(starts, np.arange(len(rows)), side="right") - 1
+    def hidden_noise(self, gamma: Floats, codes: Indices, starts: Indices) -> Floats:
+        cluster = np.searchsorted(starts, np.arange(len(codes)), side="right") - 1
         shape = len(starts), len(self.mass)
-        cells = sparse.csr_array((gamma, (cluster, self.codes[rows])), shape)
+        cells = sparse.csr_array((gamma, (cluster, codes)), shape)
         return cells.multiply(cells) @ (1 / self.mass)

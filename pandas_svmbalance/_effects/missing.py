@@ -10,15 +10,19 @@ outcome's regression on those shapes in the kept rows of `t`'s arm.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from itertools import compress
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._balance.missing import Selection, adjusters, affordable_rows, standardised
 from .._balance.statistics import Balance
 from .._core.ridge import FREE, NormalEquations
-from .._core.types import Floats, Mask, Values
+from .._core.treatment import TreatmentKind
+from .._core.types import Floats, Indices, Mask, Values
 from .._features.terms import MISSING
+from .order import MOST_HELD
 from .sample import Sample
 from .variance import Errors
 
@@ -32,51 +36,76 @@ class _Regression(NamedTuple):
     variances: Floats  # of each covariate's part in the outcome, where it has a value
 
 
+class Combination(NamedTuple):
+    """Sums of the means under some treatments: one for each column of `weights`."""
+
+    groups: Indices  # of each treatment
+    regressors: Floats  # a column for each treatment
+    weights: Floats
+
+    @classmethod
+    def of(cls, kind: TreatmentKind, treatments: Values, weights: Floats) -> "Combination":
+        return cls(kind.groups(treatments), kind.regressors(treatments), weights)
+
+
 class Correction:
     """What that reading adds to the means of a sample."""
 
-    def __init__(self, sample: Sample, before: Balance, selections: Sequence[Selection]) -> None:
-        study, self.kind = sample.study, sample.study.design.kind
+    def __init__(
+        self, sample: Sample, before: Balance, selections: Sequence[Selection], lost: Floats
+    ) -> None:
+        """For each selection, `lost` has the sums of 1 and the regressors over its gaps' shares."""
+        study = sample.study
         self.labels = sorted(str(study.columns[each.covariate].label) for each in selections)
-        lost = np.array(
-            [sample.target * study.columns[each.covariate].missing for each in selections]
-        )
-        self.shares = lost.sum(axis=1)
+        self.shares = lost[:, 0]
         # For each shape: what a unit of each regressor adds, and what the target's own rows have.
         self._slopes = np.hstack(
             [s.slopes * share for s, share in zip(selections, self.shares, strict=True)]
         )
-        sums = lost @ self.kind.regressors(study.treatment).T
         self._own = np.concatenate(
-            [own @ s.slopes for s, own in zip(selections, sums, strict=True)]
+            [own @ s.slopes for s, own in zip(selections, lost[:, 1:], strict=True)]
         )
-        groups = range(len(self.kind.names))
+        groups = range(len(study.design.kind.names))
         self._fits = [_regression(sample, before, selections, group) for group in groups]
 
-    def _directions(
-        self, treatments: Values, weights: Floats
-    ) -> Iterator[tuple[_Regression, Floats]]:
-        regressors, groups = self.kind.regressors(treatments), self.kind.groups(treatments)
+    @classmethod
+    def of(cls, sample: Sample, before: Balance, selections: Sequence[Selection]) -> Self | None:
+        """None if no row of the target has a gap."""
+        if not selections:
+            return None
+        (lost,) = sample.partitions.sum(partial(_lost, [each.covariate for each in selections]))
+        if not (matters := lost[:, 0] != 0).any():
+            return None
+        return cls(sample, before, list(compress(selections, matters)), lost[matters])
+
+    def _directions(self, means: Combination) -> Iterator[tuple[_Regression, Floats]]:
+        groups, regressors, weights = means
         for group, fit in enumerate(self._fits):
             own = weights * (groups == group)[:, None]
             yield fit, np.outer(own.sum(axis=0), self._own) - (regressors @ own).T @ self._slopes
 
-    def of(self, treatments: Values, weights: Floats) -> Floats:
-        """The correction to each column of `weights`, a sum of the means under these treatments."""
-        return np.sum([d @ fit.beta for fit, d in self._directions(treatments, weights)], axis=0)
+    def shifts(self, means: Combination) -> Floats:
+        return np.sum([d @ fit.beta for fit, d in self._directions(means)], axis=0)
 
-    def added_to(self, errors: Errors, treatments: Values, weights: Floats) -> Errors:
+    def added_to(self, errors: Errors, means: Combination) -> Errors:
         """The errors of those sums, with that of the correction.
 
         The slopes come from at least as many rows as the kept ones that have a value.
         """
-        pairs = self._directions(treatments, weights)
+        pairs = self._directions(means)
         of_beta = sum(np.einsum("ij,ij->i", d @ fit.covariance, d) for fit, d in pairs)
         variances = np.mean([fit.variances for fit in self._fits], axis=0)
         of_slopes = errors.chance * (
             variances @ (self.shares**2 / np.maximum(1 - self.shares, 0.01))
         )
         return replace(errors, variance=errors.variance + of_beta + of_slopes)
+
+
+def _lost(covariates: list[int], part: Sample) -> list[Floats]:
+    study = part.study
+    lost = np.array([part.target * study.columns[at].missing for at in covariates])
+    regressors = study.design.kind.regressors(study.treatment)
+    return [np.column_stack([lost.sum(axis=1), lost @ regressors.T])]
 
 
 def _regression(
@@ -93,7 +122,8 @@ def _regression(
         at for at, t in enumerate(before.terms) if t.covariate in gapped and t.level == MISSING
     ]
     widths = [each.slopes.shape[1] for each in selections]
-    rows = sample.order[(sample.seen & (sample.study.groups == group))[sample.order]]
+    rows = sample.subsample(MOST_HELD)
+    rows = rows[sample.study.groups[rows] == group]
     rows = rows[_fullest(np.array([sample.study.columns[at].missing[rows] for at in gapped]))]
     rows = rows[: affordable_rows(len(terms) + sum(widths), len(sample.study.design.kind.names))]
     part, (y, _, scale) = sample.study.take(rows), sample.scaled

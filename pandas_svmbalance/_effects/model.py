@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from .._core.errors import DataError
+from .._core.study import Study
 from .._core.types import Floats, Indices
 from .exposure import Exposure, exposure_of
 from .sample import Sample
 from .terms import Shapes, products, term
-from .variables import Variables
+from .variables import Groups, Variables
 
 MOST_LINEAR_TERMS = 5_000  # their Gram matrix takes 200 MB
 
@@ -53,11 +54,14 @@ class Model:
         used, factors = np.unique(self.terms[:, 1:], return_inverse=True)
         return used, factors.reshape(len(self.terms), -1)
 
-    def covariate_part(self, rows: Indices) -> Floats:
-        """Each term's function of the covariates."""
-        if self.variables is None or self.shapes is None:
-            return np.ones((len(self.terms), len(rows)))
-        z = self.variables(rows)
+    @property
+    def groups(self) -> Groups | None:
+        return self.variables.groups if self.variables else None
+
+    def covariate_part(self, z: Floats) -> Floats:
+        """Each term's function of the covariates, from the values of the variables."""
+        if self.shapes is None:
+            return np.ones((len(self.terms), z.shape[1]))
         used, factors = self._factors
         part = products(self.shapes(z, used), factors)
         waves = self.frequencies
@@ -74,10 +78,14 @@ def unadjusted(sample: Sample) -> Model:
     return Model(exposure, np.array(list(map(term, exposure.free))), np.zeros(len(exposure.free)))
 
 
+def _seen(part: Sample) -> tuple[Study, Indices]:
+    return part.study, np.flatnonzero(part.seen)
+
+
 def linear(sample: Sample) -> Model:
     """Least squares, with each covariate's slope free to change with the treatment."""
     exposure = exposure_of(sample, bend=False)
-    variables = Variables.of(sample.study, sample.order[sample.seen[sample.order]], absorb=100)
+    variables = Variables.of_partitions(sample.study, sample.partitions.map(_seen), absorb=100)
     if (count := len(exposure.free) * (variables.count + 1)) > MOST_LINEAR_TERMS:
         raise DataError(
             f'adjust="linear" would fit {count:,} coefficients, past the limit of '
@@ -85,5 +93,7 @@ def linear(sample: Sample) -> Model:
         )
     terms = np.array([term(t, x) for x in range(variables.count + 1) for t in exposure.free])
     # Where an arm cannot identify a slope, these tiny penalties lend it that of the others.
-    penalty = np.where(terms[:, 0] == 0, 1e-11, 1e-8) * (terms[:, -1] > 0) * len(sample.study)
+    penalty = (
+        np.where(terms[:, 0] == 0, 1e-11, 1e-8) * (terms[:, -1] > 0) * sample.totals.rows.sum()
+    )
     return Model(exposure, terms, penalty, variables, Shapes.lines(variables.count), 1e-6)

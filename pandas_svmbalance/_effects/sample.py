@@ -1,16 +1,25 @@
-"""One outcome on the kept rows, with everything that an estimate needs."""
+"""One outcome on the kept rows, with everything that an estimate needs.
 
+In memory, a sample holds every row and is its own one partition. Otherwise it holds only the rows
+of any `subsample`, and its `parts` have them all. So whatever concerns all rows comes from `totals`
+or from a pass over `partitions`, but for clusters, strata and follow-up, which are only in memory.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
+from .._core.partitions import Partitions, local
 from .._core.study import Study
-from .._core.types import Floats, Indices, Mask
+from .._core.types import Floats, Indices, Mask, Values
 from .._features.encoding import indicators
 from .._matching.result import OutsideFacts
 from .assignment import Assignment
+from .order import first_of_each, quotas
+from .totals import Spread, Totals
 
 
 class Tally(NamedTuple):
@@ -37,6 +46,34 @@ class Sample:
     time: Floats | None = None  # each row's follow-up
     tally: Tally | None = None
     corrects_leverage: bool = True  # in its robust errors
+    parts: "Partitions[Sample] | None" = None
+    given_totals: Totals | None = None  # those of all the rows, if they are known already
+
+    @property
+    def partitions(self) -> "Partitions[Sample]":
+        return local([self]) if self.parts is None else self.parts
+
+    def _changed(self, change: Callable[["Sample"], "Sample"]) -> "Sample":
+        """With the same change to the rows that it holds and to every partition."""
+        return replace(change(self), parts=None if self.parts is None else self.parts.map(change))
+
+    @cached_property
+    def totals(self) -> Totals:
+        return self.given_totals or Totals.of(self.study, self.outcome, self._unscaled)
+
+    @cached_property
+    def outcomes(self) -> Spread:
+        """Of all the groups together."""
+        return self.totals.outcome
+
+    def without_outcomes(self, hidden: Callable[[Study], Mask]) -> "Sample":
+        def hide(part: Sample) -> Sample:
+            outcome = np.where(hidden(part.study), np.nan, part.outcome)
+            return replace(part, outcome=outcome, given_totals=None)
+
+        rest = self._changed(hide)
+        totals = rest.partitions.map(lambda part: part.totals).reduce(Totals.merged)
+        return rest._changed(lambda part: replace(part, given_totals=totals))
 
     @cached_property
     def seen(self) -> Mask:
@@ -52,31 +89,47 @@ class Sample:
         weights = self.seen * self.study.mass
         return weights if self.stratum_weights is None else weights * self.stratum_weights
 
+    @property
+    def _unscaled(self) -> Floats:
+        return self._unflattened if self.flattening is None else self._unflattened * self.flattening
+
     @cached_property
     def weights(self) -> Floats:
         """Each row's weight in a fit: zero with no outcome, and one on average otherwise."""
-        weights = self._unflattened * (1.0 if self.flattening is None else self.flattening)
-        return weights / weights[self.seen].mean()
+        return self._unscaled / (self.totals.weight / self.outcomes.size)
 
-    def flattened(self, power: float) -> Self:
+    def flattened(self, power: float) -> "Sample":
         """The sample with any balancing weights raised to this power in a fit."""
-        study = self.study
-        if study.balancing is None:
+        if self.study.balancing is None:
             return self
-        factor = study.balancing ** (power - 1)
-        # Each arm keeps its weight, in every stratum if the strata are weighted.
-        cells = study.groups
-        if self.stratum_weights is not None:
-            cells = cells + study.strata * len(study.design.kind.names)
-        had, has = (np.bincount(cells, self._unflattened * each) for each in (1.0, factor))
-        return replace(self, flattening=factor * (had / np.maximum(has, 1e-300))[cells])
 
-    @cached_property
+        def factors(part: Sample) -> tuple[Floats, Indices]:
+            """Each arm keeps its weight, in every stratum if the strata are weighted."""
+            study, cells = part.study, part.study.groups
+            assert study.balancing is not None
+            if part.stratum_weights is not None:
+                cells = cells + study.strata * arms
+            return study.balancing ** (power - 1), cells
+
+        def sums(part: Sample) -> list[Values]:
+            factor, cells = factors(part)
+            return [np.bincount(cells, part._unflattened * each, arms) for each in (1.0, factor)]
+
+        def flatten(part: Sample) -> Sample:
+            factor, cells = factors(part)
+            flattening = factor * (had / np.maximum(has, 1e-300))[cells]
+            return replace(part, flattening=flattening, given_totals=totals)
+
+        arms = len(self.totals.rows)
+        had, has = self.partitions.sum(sums)
+        totals = self.totals._replace(weight=float(had.sum()))
+        return self._changed(flatten)
+
+    @property
     def two_values(self) -> tuple[float, float] | None:
         """The values of a yes/no outcome, however it is coded."""
-        values = self.outcome[self.seen]
-        low, high = float(values.min()), float(values.max())
-        return (low, high) if ((values == low) | (values == high)).all() else None
+        ends = self.outcomes.low, self.outcomes.high
+        return ends if self.outcomes.is_within(*ends) else None
 
     @property
     def limits(self) -> tuple[float, float] | None:
@@ -86,19 +139,18 @@ class Sample:
         return None if self.tally.top is None else (0.0, self.tally.top)
 
     @property
-    def events(self) -> Floats | None:
-        """Each row's count of events, if the outcome is yes/no or comes from follow-up."""
+    def events(self) -> Values | None:
+        """Each group's count of events, if the outcome is yes/no or comes from follow-up."""
         if self.tally is not None:
-            return self.tally.events * self.seen
-        return np.nan_to_num(self.outcome) if is_binary(self.outcome) else None
+            arms = len(self.totals.rows)
+            return np.bincount(self.study.groups, self.tally.events * self.seen, arms)
+        ones = np.array([each.at(1) for each in self.totals.outcomes], dtype=float)
+        return ones if self.totals.is_binary else None
 
     @cached_property
     def scaled(self) -> tuple[Floats, float, float]:
         """The standardised outcome, zero where missing, with its mean and SD."""
-        values = np.sort(self.outcome[self.seen])  # so that the sums ignore the rows' order
-        centre = float(values.mean())
-        reach = float(np.abs(values[[0, -1]] - centre).max()) or 1.0
-        scale = reach * float(((values - centre) / reach).std()) or 1.0
+        centre, scale = self.outcomes.mean, self.outcomes.deviation or 1.0
         return np.where(self.seen, (self.outcome - centre) / scale, 0.0), centre, scale
 
     def deviation(self, values: Floats) -> float:
@@ -124,17 +176,6 @@ class Sample:
     def subsample(self, most: int) -> Indices:
         """Up to `most` rows that have an outcome, in a fixed order, sparing the small arms."""
         rows = self.order[self.seen[self.order]]
-        if len(rows) <= most:
+        if (counts := quotas(self.totals.seen, most)).sum() == len(rows) <= most:
             return rows
-        arm = self.study.groups[rows]
-        counts = np.bincount(arm)
-        quota = np.maximum(counts * most // len(rows), most // (2 * len(counts)))
-        return np.concatenate([rows[arm == a][:size] for a, size in enumerate(quota)])
-
-
-def is_binary(values: Floats) -> bool:
-    return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
-
-
-def is_coded_one_two(values: Floats) -> bool:
-    return is_binary(values - 1) and bool((values == 2).any())
+        return rows[first_of_each(self.study.groups[rows], counts)]

@@ -1,20 +1,34 @@
 """The covariates that an outcome model uses, standardised on the rows that it is tuned on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._balance.regions.region import Region
+from .._core.partitions import Partitions, local
 from .._core.study import Column, Study
-from .._core.types import Floats, Indices, Mask
+from .._core.types import Floats, Indices, Rows
 from .._features.encoding import Encoding
 from .._features.terms import Term
+from .totals import Spread
 
 # A category with more levels than this gets intercepts that cost no column each.
 MOST_LEVELS = 40
 _MOST_REGIONS = 30  # the first found, which were the most unbalanced
+
+
+class Groups(NamedTuple):
+    """What gets intercepts: the levels of a category or, with no `column`, the strata."""
+
+    column: int | None
+    size: int
+
+    def codes(self, study: Study) -> Indices:
+        if self.column is None:
+            return study.strata
+        return study.columns[self.column].values.astype(np.intp) + 1
 
 
 @dataclass(frozen=True)
@@ -24,62 +38,102 @@ class Variables:
     Then come the indicators of any `regions`, and then any `indices`, which are sums of the rest.
     """
 
-    study: Study
     encoding: Encoding
-    groups: Indices | None  # of the rows, for intercepts
-    regions: tuple[tuple[Mask, float], ...] = ()  # each with its share of the rows
+    groups: Groups | None
+    regions: tuple[tuple[Region, float], ...] = ()  # each with its share of the rows
     indices: tuple[Floats, ...] = ()  # the slopes of each
 
     @classmethod
     def of(
         cls, study: Study, rows: Indices, *, absorb: int | None = None, most: int | None = None
     ) -> Self:
-        """`groups` numbers the strata if they are many, or else the levels of the largest category
-        if it has more than `absorb`. Any other category keeps its `most` common levels."""
-        design, columns, groups = study.design, dict(enumerate(study.columns)), None
-        for at, column in enumerate(study.exact, start=len(study.covariates)):
-            if column.label in design.covariates:
-                del columns[at]
-        largest = max(columns, key=lambda at: len(columns[at].levels))
-        if absorb and study.exact and study.strata.max() >= MOST_LEVELS:
-            groups = study.strata
-            many = {column.label for column in study.exact if len(column.levels) > MOST_LEVELS}
-            columns = {at: c for at, c in columns.items() if c.label not in many or not c.levels}
-        elif absorb and len(columns[largest].levels) > absorb:
-            groups = columns.pop(largest).values.astype(np.intp) + 1
+        return cls.of_partitions(study, local([(study, rows)]), absorb=absorb, most=most)
 
-        found = [
-            term for at, column in columns.items() for term in _terms(at, column.take(rows), most)
-        ]
+    @classmethod
+    def of_partitions(
+        cls,
+        study: Study,
+        parts: Partitions[tuple[Study, Indices]],
+        *,
+        absorb: int | None = None,
+        most: int | None = None,
+    ) -> Self:
+        """On some rows of each of the `parts`, which have the columns of `study`.
+
+        `groups` are the strata if they are many, or else the levels of the largest category if it
+        has more than `absorb`. Any other category keeps its `most` common levels.
+        """
+        used, groups = _columns(study, absorb)
+        summaries = parts.map(
+            lambda part: [_Summary.of(part[0].columns[at].take(part[1])) for at in used]
+        ).reduce(lambda first, second: list(map(_Summary.merged, first, second)))
+        pairs = zip(used, summaries, strict=True)
+        found = [term for at, summary in pairs for term in summary.terms(at, most)]
         found.sort(key=lambda each: each[0].level is not None)
         terms, centre, scale = zip(*found, strict=True) if found else ((), (), ())
-        return cls(study, Encoding(terms, centre, scale), groups)
+        return cls(Encoding(terms, centre, scale), groups)
 
-    def with_regions(self, regions: Sequence[Region], rows: Indices) -> Self:
-        masks = [region.mask(self.study) for region in regions[:_MOST_REGIONS]]
-        shares = [(mask, float(mask[rows].mean())) for mask in masks]
+    def with_regions(self, regions: Sequence[Region], study: Study, rows: Indices) -> Self:
+        part = study.take(rows) if regions else study
+        shares = [(region, float(region.mask(part).mean())) for region in regions[:_MOST_REGIONS]]
         return replace(self, regions=tuple(each for each in shares if 0 < each[1] < 1))
 
     @property
     def count(self) -> int:
         return len(self.encoding) + len(self.regions) + len(self.indices)
 
-    def __call__(self, rows: Indices) -> Floats:
-        z = self.encoding.standard(self.study, rows)
-        if self.regions:
-            inside = [(mask[rows] - p) / np.sqrt(p * (1 - p)) for mask, p in self.regions]
-            z = np.vstack([z, *inside])
-        return np.vstack([z, np.array(self.indices) @ z]) if self.indices else z
+    def on(self, study: Study) -> Callable[[Rows], Floats]:
+        """Their values, as a function of the study's rows."""
+        masks = [(region.mask(study), share) for region, share in self.regions]
+
+        def values(rows: Rows) -> Floats:
+            z = self.encoding.standard(study, rows)
+            if masks:
+                z = np.vstack([z, *((mask[rows] - p) / np.sqrt(p * (1 - p)) for mask, p in masks)])
+            return np.vstack([z, np.array(self.indices) @ z]) if self.indices else z
+
+        return values
 
 
-def _terms(at: int, column: Column, most: int | None) -> Iterator[tuple[Term, float, float]]:
-    """The column's terms that vary, each with its mean and standard deviation."""
-    rows, seen = len(column.values), column.values[~column.missing]
-    if not column.is_category and len(seen) and (reach := np.ptp(seen)):
-        deviation = reach * (seen / reach).std() * np.sqrt(len(seen) / rows)
-        yield Term(at, None, False), seen.mean(), deviation
-    shares = np.bincount(column.codes + 1) / rows
-    codes = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
-    # Beyond two levels each keeps its own variable, so that a penalty treats all alike.
-    for code in codes[1:] if len(codes) <= 2 else codes[:most]:
-        yield Term(at, code - 1, True), shares[code], np.sqrt(shares[code] * (1 - shares[code]))
+def _columns(study: Study, absorb: int | None) -> tuple[list[int], Groups | None]:
+    """The positions of the columns that become variables, and what gets intercepts instead."""
+    columns = {at: study.columns[at] for at in np.flatnonzero(~study.is_rare).tolist()}
+    for at, column in enumerate(study.exact, start=len(study.covariates)):
+        if column.label in study.design.covariates:
+            del columns[at]
+    if absorb and study.exact and study.strata.max() >= MOST_LEVELS:
+        many = {column.label for column in study.exact if len(column.levels) > MOST_LEVELS}
+        used = [at for at, c in columns.items() if c.label not in many or not c.levels]
+        return used, Groups(None, int(study.strata.max()) + 1)
+    levels = {at: len(column.levels) for at, column in columns.items()}
+    if absorb and max(levels.values(), default=0) > absorb:
+        largest = max(levels, key=levels.__getitem__)
+        return [at for at in columns if at != largest], Groups(largest, levels[largest] + 1)
+    return list(columns), None
+
+
+class _Summary(NamedTuple):
+    """Of one column."""
+
+    counts: Indices  # of the gaps, and then of each level or of the values
+    values: Spread  # of a number
+
+    @classmethod
+    def of(cls, column: Column) -> "_Summary":
+        if column.is_category:
+            return cls(np.bincount(column.values + 1, minlength=len(column.levels) + 1), Spread())
+        seen = column.values[~column.missing]
+        return cls(np.array([len(column.values) - len(seen), len(seen)]), Spread.of(seen))
+
+    def merged(self, other: "_Summary") -> "_Summary":
+        return _Summary(self.counts + other.counts, self.values.merged(other.values))
+
+    def terms(self, at: int, most: int | None) -> Iterator[tuple[Term, float, float]]:
+        """The terms that vary, each with its mean and standard deviation."""
+        shares = self.counts / max(self.counts.sum(), 1)
+        if self.values.deviation:
+            yield Term(at, None, False), self.values.mean, self.values.deviation * shares[1] ** 0.5
+        codes = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
+        # Beyond two levels each keeps its own variable, so that a penalty treats all alike.
+        for code in codes[1:] if len(codes) <= 2 else codes[:most]:
+            yield Term(at, code - 1, True), shares[code], np.sqrt(shares[code] * (1 - shares[code]))

@@ -18,10 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.ridge import inverse_root
-from .._core.types import Floats, Indices, Numbers
+from .._core.types import Floats, Numbers, Rows
 from . import freedom
-from .fit import Fit, Terms
+from .fit import Fit
 from .omitted import omitted_bias
+from .predictor import Terms
 
 _SINGLE = 100_000  # cells from which leverages are found in single precision
 _SEARCH_COST = 2  # further degrees of freedom that a term costs for having been picked
@@ -56,11 +57,16 @@ class _Influence(NamedTuple):
     departure: Floats
 
 
-class _Estimator:
-    """The estimates `fit.means(psi)`, as linear functions of the outcomes."""
+Extra = Callable[[Terms], Floats]  # a further part of each row's score, in the outcome's units
 
-    def __init__(self, fit: Fit, psi: Floats) -> None:
-        self.fit, self.psi = fit, psi
+
+class _Estimator:
+    """The estimates `fit.means(psi)`, as linear functions of the outcomes. It holds no rows."""
+
+    def __init__(self, fit: Fit, psi: Floats, extra: Extra | None) -> None:
+        self.psi, self.extra, self.model, self.groups = psi, extra, fit.model, fit.groups
+        self.root, self.linear = fit.ridge.root, fit.linear
+        self.average, self.offset_means = fit.average, fit.offset_means
         self.wanted = psi[fit.model.exposures].T * fit.average
         if fit.groups:
             self.wanted -= np.outer(psi[0], fit.groups.terms @ fit.groups.share)
@@ -68,71 +74,62 @@ class _Estimator:
         free = len(fit.model.exposure.free)
         self._free_root = inverse_root(fit.problem.gram[:free, :free], np.full(free, 1e-12))
 
-    def influence(
-        self, terms: Terms, extra: Floats | None
-    ) -> tuple[Floats, Floats, Floats, _Influence]:
+    def influence(self, terms: Terms) -> tuple[Floats, Floats, Floats, _Influence]:
         """These rows' terms less their groups' means, `gamma`, residuals and influence."""
-        fit, sample, groups = self.fit, self.fit.sample, self.fit.groups
-        (rows, _, design), y = terms, fit.y[terms.rows]
+        sample, rows, at, _, _, design, y = terms
         departure = self._departures(terms) * (sample.target_spread * sample.target[rows])
-        if extra is not None:
-            departure += extra[rows] / fit.scale
+        if self.extra is not None:
+            departure += self.extra(terms) / self.linear.scale
         lift: Numbers = 0.0
-        if groups:
-            at = groups.codes[rows]
+        if groups := self.groups:
             design, y = design - groups.terms[:, at], y - groups.y[at]
             lift = np.outer(self.psi[0], groups.share[at] / groups.mass[at])
         unit = self.direction @ design + lift
-        gamma, residual = unit * sample.weights[rows], y - fit.ridge.coefficients @ design
+        gamma, residual = unit * sample.weights[rows], y - self.linear.coefficients @ design
         influence = _Influence(gamma * residual, abs(gamma), gamma * unit, departure)
         return design, gamma, residual, influence
 
     def _departures(self, terms: Terms) -> Floats:
         """How far each row's own prediction is from the target's."""
-        fit, psi = self.fit, self.psi
-        offset, beta = fit.model.offset, fit.ridge.coefficients
-        slopes = psi[fit.model.exposures].T * beta
-        gaps = slopes @ terms.part - (slopes @ fit.average)[:, None]
-        if offset is not None:
-            gaps += psi.T @ (offset[:, terms.rows] - (offset @ fit.sample.target)[:, None])
-        if groups := fit.groups:
-            intercepts = groups.intercepts(beta)
-            gaps += np.outer(
-                psi[0], intercepts[groups.codes[terms.rows]] - groups.share @ intercepts
-            )
+        psi, offset, intercepts = self.psi, self.model.offset, self.linear.intercepts
+        slopes = psi[self.model.exposures].T * self.linear.coefficients
+        gaps = slopes @ terms.part - (slopes @ self.average)[:, None]
+        if offset is not None and self.offset_means is not None:
+            gaps += psi.T @ (offset[:, terms.rows] - self.offset_means[:, None])
+        if self.groups and intercepts is not None:
+            gaps += np.outer(psi[0], intercepts[terms.groups] - self.groups.share @ intercepts)
         return gaps
 
     def leverages(self, design: Floats) -> Floats:
         """Each column's leverage in the model, and in the treatment's own terms."""
-        root, free = self.fit.ridge.root, self._free_root @ design[: len(self._free_root)]
-        if design.size > _SINGLE and self.fit.model.tuned:
+        root, free = self.root, self._free_root @ design[: len(self._free_root)]
+        if design.size > _SINGLE and self.model.tuned:
             # The costliest step on large data, where a few digits of a leverage are plenty.
             root, design = root.astype(np.float32), design.astype(np.float32)
         return np.array([np.einsum("ij,ij->j", x, x) for x in (root @ design, free)])
 
 
 class _Units(NamedTuple):
-    numbers: Indices
+    numbers: Rows
     influence: _Influence
-    leverages: Sequence[
-        Numbers
-    ]  # in the model, the treatment's own terms and the groups' intercepts
+    # In the model, the treatment's own terms and the groups' intercepts.
+    leverages: Sequence[Numbers]
     df_sums: Callable[[Floats], list[Floats]]  # given one less each unit's leverage
 
 
-def _hc2(estimator: _Estimator, terms: Terms, extra: Floats | None) -> _Units:
+def _hc2(estimator: _Estimator, terms: Terms) -> _Units:
     """Every row is a unit."""
-    design, _, _, influence = estimator.influence(terms, extra)
-    groups, weights = estimator.fit.groups, estimator.fit.sample.weights[terms.rows]
-    absorbed = weights / groups.mass[groups.codes[terms.rows]] if groups else 0.0
+    design, _, _, influence = estimator.influence(terms)
+    groups, weights = estimator.groups, terms.sample.weights[terms.rows]
+    absorbed = weights / groups.mass[terms.groups] if groups else 0.0
     leverages = [*weights * estimator.leverages(design), absorbed]
     return _Units(terms.rows, influence, leverages, partial(freedom.row_sums, influence.size))
 
 
-def _cr2(estimator: _Estimator, terms: Terms, extra: Floats | None) -> _Units:
+def _cr2(estimator: _Estimator, terms: Terms) -> _Units:
     """Every cluster is a unit. Its leverage in a hat matrix H is `gamma' H gamma / |gamma|^2`."""
-    design, gamma, residual, influence = estimator.influence(terms, extra)
-    sample, groups = estimator.fit.sample, estimator.fit.groups
+    design, gamma, residual, influence = estimator.influence(terms)
+    sample, groups = terms.sample, estimator.groups
     assert sample.clusters is not None
     units, starts = np.unique(sample.clusters[terms.rows], return_index=True)
     total = partial(np.add.reduceat, indices=starts, axis=-1)
@@ -141,9 +138,9 @@ def _cr2(estimator: _Estimator, terms: Terms, extra: Floats | None) -> _Units:
     hidden, factors = np.zeros((3, len(gamma), len(starts))), []
     for at, weights in enumerate(gamma):
         hidden[:2, at] = estimator.leverages(summed := total(design * weights))
-        factors.append(estimator.fit.ridge.root[:_LEADING] @ summed)
-        if groups:
-            hidden[2, at] = groups.hidden_noise(weights, terms.rows, starts)
+        factors.append(estimator.root[:_LEADING] @ summed)
+        if groups and terms.groups is not None:
+            hidden[2, at] = groups.hidden_noise(weights, terms.groups, starts)
     hidden /= np.maximum(exposed, 1e-300)
     seen = sample.seen[terms.rows] * 1.0
     moments = total(np.array([seen, seen * residual, seen * residual**2]))
@@ -153,9 +150,9 @@ def _cr2(estimator: _Estimator, terms: Terms, extra: Floats | None) -> _Units:
     return _Units(units, _Influence(noise, size, exposed, departure), [*hidden], df_sums)
 
 
-def _penalty_bias(estimator: _Estimator) -> Floats:
+def _penalty_bias(fit: Fit, estimator: _Estimator) -> Floats:
     """The squared bias to expect of coefficients as large as their penalties suggest."""
-    fit, direction = estimator.fit, estimator.direction
+    direction = estimator.direction
     bias = direction**2 @ fit.ridge.penalty
     if groups := fit.groups:
         missed = np.outer(estimator.psi[0], groups.share / groups.mass) - direction @ groups.terms
@@ -164,32 +161,39 @@ def _penalty_bias(estimator: _Estimator) -> Floats:
 
 
 def robust_errors(
-    fit: Fit, psi: Floats, *, extra: Floats | None = None, keep: bool = False
+    fit: Fit, psi: Floats, *, extra: Extra | None = None, keep: bool = False
 ) -> Errors:
     """The errors of `fit.means(psi)`. `extra` adds to each row's score; `keep` returns those."""
-    estimator, clusters, spare = _Estimator(fit, psi), fit.sample.clusters, max(fit.spare, 1.0)
+    if (key := (psi.tobytes(), extra, keep)) not in fit.known:
+        fit.known[key] = _errors(fit, _Estimator(fit, psi, extra), keep)
+    return fit.known[key]
+
+
+def _errors(fit: Fit, estimator: _Estimator, keep: bool) -> Errors:
+    psi, clusters, spare = estimator.psi, fit.sample.clusters, max(fit.spare, 1.0)
+    is_tuned, scale, noise_variance = fit.model.tuned, fit.scale, fit.ridge.variance
     units_of = _hc2 if clusters is None else _cr2
     df_of = freedom.of_clusters if fit.sample.shares_clusters else freedom.of_rows
-    count = len(fit.y) if clusters is None else int(clusters.max()) + 1
+    count = len(fit.sample.study) if clusters is None else int(clusters.max()) + 1
     kept = np.zeros((psi.shape[1], count)) if keep else None
     picked = _SEARCH_COST * fit.model.found * fit.model.design_effect / spare
 
     def sums(terms: Terms) -> list[Floats]:
-        units, influence, (leverage, fixed, absorbed), df_sums = units_of(estimator, terms, extra)
+        units, influence, (leverage, fixed, absorbed), df_sums = units_of(estimator, terms)
         noise, _, exposed, departure = influence
         exact = leverage + absorbed > _EXACT_FIT  # such a unit is given the average noise
         room = shrunk = np.where(exact, 1.0, 1 - leverage - absorbed)
-        if fit.model.tuned:  # HC2 becomes HC3 for the terms that were tuned to these outcomes
+        if is_tuned:  # HC2 becomes HC3 for the terms that were tuned to these outcomes
             shrunk = room * room / np.clip(1 - fixed - absorbed, room, 1.0)
-        inflation = np.sqrt((1 + picked) / shrunk) if fit.sample.corrects_leverage else 1.0
+        inflation = np.sqrt((1 + picked) / shrunk) if terms.sample.corrects_leverage else 1.0
         scores = noise * inflation + departure
         if kept is not None:
-            kept[:, units] = scores * fit.scale
-        squares = scores**2 + fit.ridge.variance * exposed * exact
+            kept[:, units] = scores * scale
+        squares = scores**2 + noise_variance * exposed * exact
         return [squares.sum(axis=1), exposed.sum(axis=1), *df_sums(room)]
 
-    variance, classical, *rest = fit.partitions.sum(sums)
-    variance += _penalty_bias(estimator)
+    variance, classical, *rest = fit.sum(sums)
+    variance += _penalty_bias(fit, estimator)
     if fit.make_up is not None:
         arms = np.linalg.pinv(fit.model.exposure.table) @ psi
         variance += np.einsum("ai,ab,bi->i", arms, fit.make_up, arms) / fit.scale**2

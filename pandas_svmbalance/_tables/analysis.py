@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .._balance.measuring import measure
+from .._balance.statistics import Balance
 from .._core.design import Design
 from .._core.errors import BalanceWarning, DataError, DataWarning, NotEstimableError, listing, warn
-from .._core.study import Column, Study
+from .._core.study import Column
 from .._core.treatment import Dose
-from .._core.types import Adjust, Inference, Labels, Mask, Missing, Values
+from .._core.types import Adjust, Inference, Labels, Missing, Values
 from .._effects.assignment import Assignment
 from .._effects.comparison import ArmComparison, Comparison, DoseSlope
 from .._effects.determined import determining_covariates
@@ -53,7 +54,6 @@ class Analysis:
         assignment = Assignment(record.before, record.regions)
         self.sampler = Sampler(
             self.study,
-            match.hashes,
             assignment,
             record.strata_shares,
             clusters,
@@ -64,16 +64,20 @@ class Analysis:
 
     def sample(self, outcome: Column, time: Column | None = None) -> Sample:
         """All kept rows. Missing outcomes are reported, with what they do to balance."""
-        sample = self.sampler.sample(outcome.values, None if time is None else time.values)
+        sample = self._sample(outcome, time)
         if labels := determining_covariates(sample):
             raise DataError(
                 f"Outcome {outcome.label!r} is a linear combination of the matching covariate(s) "
                 f"{listing(map(repr, labels))}, so its difference was set by the match. It is no "
                 "effect, and no placebo: name another outcome, or match again without them."
             )
-        if not sample.seen.all():
-            self._report_missing(outcome.label, sample.seen)
+        if (sample.totals.seen < sample.totals.rows).any():
+            self._report_missing(outcome.label, sample)
         return sample
+
+    def _sample(self, outcome: Column, time: Column | None) -> Sample:
+        times = None if time is None else time.values
+        return self.sampler.sample(self.match.hashes, outcome.values, times)
 
     def estimator(self, sample: Sample, adjust: Adjust = "auto") -> Estimator:
         return Estimator(self.comparison, sample, self.whole, adjust, self.missing)
@@ -82,16 +86,16 @@ class Analysis:
         frame = self.match.frame
         return [read_outcome(frame, self.study, label) for label in outcome_labels(frame, given)]
 
-    def _report_missing(self, label: Hashable, seen: Mask) -> None:
-        study, names = self.study, [f" in arm {arm!r}" for arm in self.design.arms] or [""]
-        counts = zip(study.group_sizes(~seen), study.group_sizes(), names, strict=True)
+    def _report_missing(self, label: Hashable, sample: Sample) -> None:
+        totals, names = sample.totals, [f" in arm {arm!r}" for arm in self.design.arms] or [""]
+        counts = zip(totals.rows - totals.seen, totals.rows, names, strict=True)
         losses = [f"{lost:,} of {rows:,} rows{name}" for lost, rows, name in counts]
         warn(
             f"Outcome {label!r} is missing for {listing(losses, 12)}. The estimate assumes that "
             "those rows are like the others of the same treatment and covariates.",
             DataWarning,
         )
-        if violations := self.imbalance(study.take(np.flatnonzero(seen))).violations:
+        if violations := self.imbalance(sample).violations:
             warn(
                 f"The rows that have outcome {label!r} are no longer balanced: "
                 f"{listing(violations, 3)}. The estimate may be confounded; compare it with one "
@@ -99,10 +103,14 @@ class Analysis:
                 BalanceWarning,
             )
 
-    def imbalance(self, study: Study, parts: int = 1) -> Imbalance:
-        """The balance of one of so many `parts` of the kept rows, beyond what chance allows it."""
-        criteria = self.match.record.criteria
-        balance, names = measure(study, criteria.before.terms), self.match.names
+    def _balance(self, sample: Sample) -> Balance:
+        terms = self.match.record.before.terms
+        return measure(sample.study, terms, rows=np.flatnonzero(sample.seen))
+
+    def imbalance(self, sample: Sample, parts: int = 1) -> Imbalance:
+        """That of the rows with an outcome, beyond what chance allows one of so many `parts`."""
+        criteria, study = self.match.record.criteria, self.study
+        balance, names = self._balance(sample), self.match.names
         is_covariate = [term.covariate < len(study.covariates) for term in balance.terms]
         sizes = criteria.gaps(balance).max(axis=0) * is_covariate
         found = criteria.beyond_chance(balance, parts)

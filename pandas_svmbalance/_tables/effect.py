@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,9 @@ def effect(
     """A row for each outcome, and for each subgroup, horizon and contrast if there are several."""
     analysis = Analysis(match, missing, cluster, reference, inference)
     question = read_question(analysis, outcome, **asked)
-    any_missing = any(column.missing.any() for column in question.outcomes)
-    request = _Effects(question, read_level(level), any_missing)
+    request = Effects(question, read_level(level))
     if not as_labels(match.frame, by):
-        return analysis.table(
-            [row for pair in question.samples() for row in request.overall(*pair)]
-        )
+        return request.table()
     labels = [column.label for column in question.outcomes]
     if same := [label for label in as_labels(match.frame, by) if label in labels]:
         raise DataError(
@@ -55,10 +53,19 @@ def effect(
 
 
 @dataclass(frozen=True)
-class _Effects:
+class Effects:
     question: Question
     level: float
-    any_missing: bool  # whether some outcome has gaps, so that every row counts them
+
+    @cached_property
+    def any_missing(self) -> bool:
+        """Whether some outcome has gaps, so that every row counts them."""
+        return any(column.missing.any() for column in self.question.outcomes)
+
+    def table(self) -> pd.DataFrame:
+        """The effects in all the rows."""
+        rows = [row for pair in self.question.samples() for row in self._overall(*pair)]
+        return self.question.analysis.table(rows)
 
     def _estimate(
         self, estimators: Estimators, horizon: float | None, keep: bool = False
@@ -67,7 +74,7 @@ class _Effects:
         estimator = estimators.at(horizon)
         return estimator.fit.sample, estimator.estimate(self.question.measure, keep=keep)
 
-    def overall(self, label: Hashable, sample: Sample) -> Iterator[Row]:
+    def _overall(self, label: Hashable, sample: Sample) -> Iterator[Row]:
         estimators = Estimators(self.question, sample)
         for horizon in self.question.horizons:
             with naming(label):
@@ -96,8 +103,7 @@ class _Effects:
                     worst, covariate, balanced = np.nan, None, False
                 else:
                     done[horizon].append(found)
-                    seen = sample.study.take(np.flatnonzero(sample.seen))
-                    worst, covariate, violations = analysis.imbalance(seen, len(names))
+                    worst, covariate, violations = analysis.imbalance(sample, len(names))
                     if not (balanced := not violations):
                         unbalanced[code] = f"{name!r} ({violations[0]})"
                 balance = {statistic: worst, "worst_covariate": covariate, "balanced": balanced}
@@ -133,25 +139,24 @@ class _Effects:
 
     def _columns(self, sample: Sample, found: Estimates) -> dict[str, Any]:
         question, comparison = self.question, self.question.analysis.comparison
-        groups, count = sample.study.groups, len(sample.study.design.kind.names)
+        rows, seen = sample.totals.rows, sample.totals.seen
         columns: dict[str, Any] = found.columns(self.level) | {
             "df": found.errors.df,
             **found.allowance_columns(self.level),
             "estimand": question.analysis.match.record.estimand,
             "measure": comparison.measure_name(question.measure),
             "method": question.method,
-            "n": int(sample.seen.sum()),
+            "n": int(seen.sum()),
         }
-        counted = {"n": sample.seen} | ({"missing": ~sample.seen} if self.any_missing else {})
-        for prefix, rows in counted.items():
-            columns |= comparison.by_arm(prefix, np.bincount(groups[rows], minlength=count))
+        columns |= comparison.by_arm("n", seen)
+        if self.any_missing:
+            columns |= comparison.by_arm("missing", rows - seen)
         if sample.study.design.arms:
-            means = np.full(count, np.nan) if found.means is None else found.means
+            means = np.full(len(rows), np.nan) if found.means is None else found.means
             columns |= comparison.by_arm("mean", means)
         if (events := sample.events) is not None and (sample.tally or sample.time is None):
-            totals = np.bincount(groups, events, count)
             columns |= comparison.by_arm(
-                "events", totals if (totals % 1).any() else totals.astype(int)
+                "events", events if (events % 1).any() else events.astype(int)
             )
         if sample.clusters is not None:
             columns["clusters"] = len(pd.unique(sample.clusters[sample.seen]))

@@ -69,6 +69,10 @@ class Estimators:
         )
 
 
+def read_method(measure: Measure, adjust: Adjust) -> tuple[Measure, Adjust]:
+    return option("measure", measure, get_args(Measure)), read_adjust(adjust)
+
+
 def read_question(
     analysis: Analysis,
     outcome: Labels,
@@ -80,12 +84,12 @@ def read_question(
     censored: object = None,
 ) -> Question:
     frame, study = analysis.match.frame, analysis.study
-    measure, adjust = option("measure", measure, get_args(Measure)), read_adjust(adjust)
+    measure, adjust = read_method(measure, adjust)
     labels, times = outcome_labels(frame, outcome), as_labels(frame, time)
     given = {
         name for name, x in (("at", at), ("event", event), ("censored", censored)) if x is not None
     }
-    _check_measure(analysis, measure, adjust, given, is_timed=bool(times))
+    check_measure(analysis, measure, adjust, given, is_timed=bool(times))
     if len(times) not in (0, 1, len(labels)) or set(times) & set(labels):
         raise DataError(
             "The outcome says how follow-up ended, and time= how long it was. Give one time for "
@@ -102,12 +106,12 @@ def read_question(
         outcomes = [read_outcome(frame, study, label) for label in labels]
     lengths *= len(labels) // len(lengths)
     for column, length in zip(outcomes, lengths, strict=True):
-        _check_outcome(column, length, measure)
+        check_outcome(column, length, measure)
     horizons = [None] if at is None else read_horizons(at).tolist()
     return Question(analysis, measure, adjust, outcomes, lengths, list(horizons))
 
 
-def _check_measure(
+def check_measure(
     analysis: Analysis, measure: Measure, adjust: Adjust, given: set[str], is_timed: bool
 ) -> None:
     if not is_timed and (given or measure in _TIMED):
@@ -135,7 +139,7 @@ def _check_measure(
         )
 
 
-def _check_outcome(column: Column, time: Column | None, measure: Measure) -> None:
+def check_outcome(column: Column, time: Column | None, measure: Measure) -> None:
     if column.kind == "date" and LINKS[measure].is_ratio:
         raise DataError(
             f"Outcome {column.label!r} holds dates, which have no ratio. Subtract a start date."

@@ -10,6 +10,7 @@ from .._core.errors import ColumnError, DataError, DataWarning, OverlapError, li
 from .._core.study import Column, Study
 from .._core.types import Floats, Missing
 from .._effects.comparison import Baseline
+from .._effects.missing import Combination
 from .._effects.variance import robust_errors
 from .._input.columns import read_column
 from .._input.labels import look_up
@@ -84,7 +85,8 @@ class Unexposed:
         below, above = (
             (max(mean - bounds.low[0], 0), max(bounds.high[0] - mean, 0)) if bounds else (0, 0)
         )
-        shift = float(correction.of(arm, np.ones((1, 1)))[0]) if correction else 0.0
+        means = Combination.of(sample.study.design.kind, arm, np.ones((1, 1)))
+        shift = float(correction.shifts(means)[0]) if correction else 0.0
         if estimator.missing == "at_random":
             mean, shift = mean + shift, 0.0
         return Baseline(

@@ -22,7 +22,6 @@ from pandas_svmbalance._effects import flexible, variance
 from pandas_svmbalance._effects.adjustment import fit_sample
 from pandas_svmbalance._effects.comparison import ArmComparison
 from pandas_svmbalance._effects.sample import Sample
-from pandas_svmbalance._effects.sampler import shares
 from pandas_svmbalance._input.study import read_study
 
 
@@ -30,7 +29,8 @@ def unmatched(frame, outcome, covariates, **options):
     """Every row as a sample, for estimates that no match would leave."""
     study = read_study(frame, "t", covariates, **options)[0]
     values = frame[outcome].to_numpy(float)[study.rows]
-    return Sample(study, values, np.arange(len(study)), shares(study))
+    weights = study.mass * study.in_target
+    return Sample(study, values, np.arange(len(study)), weights / weights.sum())
 
 
 def interacted(rows, centre, weights=1.0):

@@ -9,7 +9,8 @@ from scipy.special import expit, logit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from pandas_svmbalance._display.report.outcome_model import outcome_model, references
-from pandas_svmbalance._effects.risks import bounded_risks
+from pandas_svmbalance._effects.predictor import terms_of
+from pandas_svmbalance._effects.risks import LogOdds
 from pandas_svmbalance._record.recall import recall
 from pandas_svmbalance._tables.analysis import Analysis
 
@@ -17,6 +18,14 @@ from pandas_svmbalance._tables.analysis import Analysis
 def fit_of(rows, outcome="y"):
     analysis = Analysis(recall(rows), "either")
     return analysis.estimator(analysis.sample(*analysis.outcomes(outcome))).fit
+
+
+def bounded_risks(predicted, arm, events, weights):
+    log_odds = LogOdds.around(np.average(events, weights=weights))
+    for at, row in enumerate(predicted):
+        own = weights * (arm == at)
+        shift = log_odds.shift(log_odds.masses(row, own)[0], np.average(events, weights=own))
+        yield expit(log_odds.of(row) + shift)
 
 
 def normal(seed, rows, columns):
@@ -30,7 +39,8 @@ def test_the_treatment_score_is_the_linear_discriminant_of_the_whole_table():
     covariates, units = list(frame), np.array([1, 10, 100, 0.1, 1])
     t = rng.logistic(size=4000) < x @ [0.6, -0.4, 0.2, 0, 0] - 1
     rows = match((frame * units).assign(t=t, y=rng.standard_normal(4000)), covariates)
-    score = fit_of(rows).model.variables(np.arange(len(rows)))[-1]
+    fit = fit_of(rows)
+    score = fit.model.variables.on(fit.sample.study)(slice(None))[-1]
     fisher = LinearDiscriminantAnalysis().fit(x, t).decision_function(x[rows.index])
     assert abs(np.corrcoef(score, fisher)[0, 1]) > 0.99
 
@@ -64,7 +74,8 @@ def test_risks_within_bounds_that_fit_their_arms_are_left_alone():
     events = 1.0 * (rng.random(400) < 0.3 + 0.3 * x)
     lines = sm.WLS(events, np.column_stack([arm == 0, arm == 1, x]), weights).fit().params
     predicted = lines[:2, None] + lines[2] * x
-    assert bounded_risks(predicted, arm, events, weights) == pytest.approx(predicted)
+    found = np.array([*bounded_risks(predicted, arm, events, weights)])
+    assert found == pytest.approx(predicted, rel=1e-9)
 
 
 def test_truncated_risks_are_shifted_as_by_a_logistic_regression_with_an_offset():
@@ -73,7 +84,7 @@ def test_truncated_risks_are_shifted_as_by_a_logistic_regression_with_an_offset(
     events, predicted = 1.0 * (rng.random(500) < expit(3 * x)), np.array([0.5 + 0.4 * x] * 2)
     offset = logit(predicted[0].clip(0.01 * events.mean(), 1 - 0.01 * (1 - events.mean())))
     glm = sm.GLM(events, np.eye(2)[arm], sm.families.Binomial(), offset=offset).fit()
-    found = bounded_risks(predicted, arm, events, np.ones(500))
+    found = np.array([*bounded_risks(predicted, arm, events, np.ones(500))])
     assert found == pytest.approx(expit(offset + glm.params[:, None]))
 
 
@@ -95,7 +106,7 @@ def test_a_lone_event_leaves_its_arm_a_positive_risk(call, adjust):
 def test_every_predicted_risk_is_a_probability():
     frame = simulate(1500, seed=6)
     fit = fit_of(match(frame.assign(y=frame.a + frame.b + frame.c > 2)))
-    risks = fit.predict(np.arange(len(fit.y)))
+    risks = terms_of(fit.model, fit.sample).per_row(fit.predictor)
     assert 0 < risks.min() < 0.01
     assert 0.9 < risks.max() < 1
 

@@ -55,8 +55,10 @@ class Censoring:
         doses = (doses - doses.mean(axis=1, keepdims=True)) / doses.std(axis=1, keepdims=True)
         numbers = [at for at, term in enumerate(variables.encoding.terms) if not term.binary]
 
+        values = variables.on(study)
+
         def terms(rows: Indices) -> Floats:
-            z = variables(rows)
+            z = values(rows)
             z[numbers] = z[numbers].clip(-_FARTHEST, _FARTHEST)
             return np.vstack([z, z[numbers] ** 2 / 2, doses[:, rows]])
 

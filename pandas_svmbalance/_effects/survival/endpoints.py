@@ -9,6 +9,7 @@ jackknife. As outcomes they get the same adjustment, errors and allowances as an
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,10 +32,13 @@ _COMMON = 0.15  # the risk from which a hazard ratio is no longer near the risk 
 class _Timed(Estimator):
     """Unadjusted, its standard errors are the plain sandwich that other survival software gives."""
 
+    @cached_property
+    def _plain_fit(self) -> Fit:
+        return Fit(replace(self.fit.sample, corrects_leverage=False), self.fit.model)
+
     def _plain_variance(self, measure: Measure, *, with_gaps: bool = True) -> Floats:
-        fit = Fit(replace(self.fit.sample, corrects_leverage=False), self.fit.model)
         chosen = self.correction if self.missing == "at_random" and with_gaps else None
-        return self.comparison.estimate(fit, measure, chosen).errors.variance
+        return self.comparison.estimate(self._plain_fit, measure, chosen).errors.variance
 
     def _of_means(self, measure: Measure, keep: bool) -> Estimates:
         if LINKS[measure].is_ratio:
@@ -193,6 +197,7 @@ class Hazards(_Timed):
         found = Estimator.estimate(self, "difference", keep=keep)
         line = self.comparison.estimate(self.fit, "difference").value
         plain = self._plain_variance("difference")
+        # Cox's own variance stands in for all of that but a correction's.
         variance = self._variance + plain - self._plain_variance("difference", with_gaps=False)
         corrected = replace(found.errors, variance=found.errors.variance * variance / plain)
         found = replace(found, value=found.value + self._log_ratios - line, errors=corrected)
