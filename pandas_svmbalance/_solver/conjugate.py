@@ -20,6 +20,7 @@ from .hessian import Hessian
 _FORCING = 0.1  # the part of the residual that a step may leave
 _MOST_ITERATIONS = 30
 _MOST_PROJECTIONS = 3
+_LENGTHS = 0.4 ** np.arange(12)
 
 
 class WideSystem:
@@ -45,14 +46,25 @@ class WideSystem:
         self.damping = _centred(damping, edge[: self.width])
 
     def direction(self, gradient: Floats, b: Floats, side: Floats, free: Mask) -> Floats:
-        """The step, in which a multiplier that would change its sign stops at zero instead."""
+        """The step, in which a multiplier that would change its sign stops at zero instead.
+
+        Each round goes as far along its projected path as lowers the quadratic model, and the next
+        moves the other entries alone (Lin and Moré, 1999).
+        """
         step: Floats = np.zeros(len(b))
+        residual = -gradient
         for _ in range(_MOST_PROJECTIONS):
-            step = self._descend(gradient, step, self._preconditioner(free))
-            crossing = side * (b + step) < 0
-            if not crossing.any():
-                break
-            step[crossing], free = -b[crossing], free & ~crossing
+            further = self._descend(gradient, residual, self._preconditioner(free))
+            if not (side * (b + step + further) < 0).any():
+                return step + further
+            for length in _LENGTHS:
+                crossing = side * (b + step + length * further) < 0
+                move = np.where(crossing, -b - step, length * further)
+                product = self._times(move)
+                if move @ (residual - product / 2) > 0:
+                    step, residual = np.where(crossing, -b, step + move), residual - product
+                    break
+            free = free & ~crossing
         return step
 
     def _times(self, x: Floats) -> Floats:
@@ -83,14 +95,14 @@ class WideSystem:
         return apply
 
     def _descend(
-        self, gradient: Floats, step: Floats, precondition: Callable[[Floats], Floats]
+        self, gradient: Floats, residual: Floats, precondition: Callable[[Floats], Floats]
     ) -> Floats:
-        """Lower the quadratic model from `step`.
+        """A step that takes out most of this `residual` of the gradient.
 
         SciPy's `cg` stops on the plain residual, which the largest columns would dominate, and
         goes on where round-off has made the curvature negative.
         """
-        residual = -gradient - (self._times(step) if step.any() else 0.0)
+        step: Floats = np.zeros(len(residual))
         search = precondition(residual)
         size, enough = residual @ search, _FORCING**2 * (gradient @ precondition(gradient))
         for _ in range(_MOST_ITERATIONS):

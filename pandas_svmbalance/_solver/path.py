@@ -65,7 +65,10 @@ class PenaltyPath:
         return self._latest[1]
 
     def _solve(self, penalty: float) -> tuple[Problem, Iterate]:
-        if penalty == self.base_penalty:
+        # Under constraints one penalty is asked for, and with many the way there is the slow part.
+        if penalty == self.base_penalty or (
+            self.problem.is_wide and self.problem.moments.radius.any()
+        ):
             problem, point = self.problem, warm_start(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, point)) is None:

@@ -16,6 +16,8 @@ Rule = Callable[[Floats, slice], Floats]
 FULL_WIDTH = 2.0  # of a band as wide as the margin itself, in which `b = 0` gives shares of one
 _MOST_CELLS = 12_000_000  # of features that are held whole: 48 MB
 _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, as dense ones are
+# A wide problem's hard margin: a narrower band is slow to reach, and gains less than rounding loses.
+_WIDE_BAND = 0.03
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
 
 
@@ -204,6 +206,8 @@ class Problem:
         """The width of the band. A wider one than 1/2 would thin rows that need no thinning."""
         if self.is_weighting:
             return FULL_WIDTH  # it only sets the weights' scale
+        if self.is_wide and not self.smoothing:
+            return _WIDE_BAND
         return min(self.smoothing * self.typical_weight / penalty, 0.5)
 
     def with_rewards(self, rewards: Floats) -> Self:
