@@ -1,5 +1,7 @@
 """Put rows in the order of their hashes, so that nothing depends on how the table was sorted."""
 
+from typing import Self
+
 import numpy as np
 
 from .hashing import RowHashes
@@ -31,6 +33,14 @@ class RowOrder:
             places = np.empty_like(rows)
             places[by_block] = np.arange(len(rows))
             self._stages = [rows.take(by_block), places]
+
+    @classmethod
+    def by_arm(cls, study: Study) -> Self:
+        """A partition's order. Its rows have keys, so it is enough that each arm is together."""
+        order = cls.__new__(cls)
+        order.rows = np.argsort(study.groups.astype(np.int8), kind="stable")
+        order._stages = [order.rows]
+        return order
 
     def of(self, values: Values, out: Floats | None = None) -> Values:
         """A column in this order."""

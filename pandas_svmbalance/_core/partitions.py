@@ -52,6 +52,10 @@ class Partitions(ABC, Generic[P]):
     def transpose(self: "Partitions[list[R]]", count: int) -> "Partitions[list[R]]":
         """Each partition holds `count` pieces. Partition j of the result holds the j-th of each."""
 
+    def cache(self) -> "Partitions[P]":
+        """The same for what is quick to make again. Only memory is quicker than that."""
+        return self
+
     def reduce(self, combine: Callable[[P, P], P]) -> P:
         return reduce(combine, self)
 
@@ -88,6 +92,8 @@ class LocalPartitions(Partitions[P]):
 
     def persist(self) -> "LocalPartitions[P]":
         return local(list(self), self.cells)
+
+    cache = persist
 
     def transpose(self: "LocalPartitions[list[R]]", count: int) -> "LocalPartitions[list[R]]":
         return local(list(map(list, zip(*self, strict=True))), self.cells)

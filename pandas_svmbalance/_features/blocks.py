@@ -1,7 +1,7 @@
 """The kinds of feature block.
 
 Each has a `kind`, a `scale` that gives each feature its natural size, and a method `fill`, which
-writes the features of some rows whose linear features are given.
+writes the features of the rows `at`, whose linear features are given. No block holds any rows.
 """
 
 from dataclasses import dataclass
@@ -10,23 +10,24 @@ from itertools import pairwise
 import numpy as np
 
 from .._core.partitions import take
-from .._core.types import Floats, Indices, Mask, Rows
+from .._core.types import Floats, Indices, Rows
 from .encoding import single
+from .rows import RowVariable, SortedRows
 
 _FARTHEST_FACTOR = 3.0  # in standard deviations, so that no product is dominated by one row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ramps:
     """Each rises between two values of a variable. Together they balance its distribution."""
 
     kind: str
-    variables: Floats  # a row each
+    variables: RowVariable  # a row each
     source: Indices  # each ramp's variable
     knots: Floats  # where each starts, and where it ends
 
     @classmethod
-    def of(cls, kind: str, variables: Floats, edges: dict[int, Floats]) -> "Ramps":
+    def of(cls, kind: str, variables: RowVariable, edges: dict[int, Floats]) -> "Ramps":
         source, knots = [], []
         for row, values in edges.items():
             if len(values := np.unique(values).astype(float)) < 2:
@@ -44,15 +45,15 @@ class Ramps:
     def scale(self) -> Floats:
         return 1 / np.diff(self.knots[:, :, 0].astype(float), axis=0)[0]
 
-    def fill(self, out: Floats, linear: Floats, rows: Rows) -> None:
-        take(self.variables, rows).take(self.source, axis=0, out=out, mode="clip")
+    def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
+        take(rows.derived(self.variables), at).take(self.source, axis=0, out=out, mode="clip")
         out.clip(*self.knots, out=out)
         if self.kind == "score":
             # A tail's slope can be huge, and times an offset it would swamp every row's margin.
             out -= np.float32(0).clip(*self.knots)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pairs:
     """Products of two standardised covariates, for interactions."""
 
@@ -66,7 +67,7 @@ class Pairs:
     def scale(self) -> Floats:
         return np.ones(sum(run.stop - run.start for _, run in self.partners))
 
-    def fill(self, out: Floats, linear: Floats, rows: Rows) -> None:
+    def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
         z = (linear.take(self.factors, axis=0) - self.centre) * self.unit
         z.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR, out=z)
         start = 0
@@ -74,7 +75,7 @@ class Pairs:
             np.multiply(z[run], z[first], out=out[start : (start := start + run.stop - run.start)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tensor:
     """Each ramp of one linear feature times each of another's: any smooth surface in the two."""
 
@@ -86,7 +87,7 @@ class Tensor:
     def scale(self) -> Floats:
         return np.ones(len(self.knots[0]) * len(self.knots[1]))
 
-    def fill(self, out: Floats, linear: Floats, rows: Rows) -> None:
+    def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
         def ramps(factor: int, knots: Floats) -> Floats:
             rising = ((linear[factor] - knots[:-1, None]) / np.diff(knots)[:, None]).clip(0, 1)
             return np.vstack([linear[0], rising - np.float32(0.5)])
@@ -95,19 +96,20 @@ class Tensor:
         out[:] = (first[:, None] * second).reshape(len(out), -1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stored:
     """Features that are worked out once, for every row."""
 
     kind: str
-    values: Floats | Mask
+    values: RowVariable
+    count: int
 
     @property
     def scale(self) -> Floats:
-        return np.ones(len(self.values))
+        return np.ones(self.count)
 
-    def fill(self, out: Floats, linear: Floats, rows: Rows) -> None:
-        out[:] = take(self.values, rows)
+    def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
+        out[:] = take(rows.derived(self.values), at)
 
 
 FeatureBlock = Ramps | Pairs | Tensor | Stored

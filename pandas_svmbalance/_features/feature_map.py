@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from .._core.partitions import LocalPartitions, partition, take
-from .._core.types import Floats, Indices, Rows
-from .blocks import FeatureBlock
+from .._core.types import Floats, Indices, Numbers, Rows
+from .blocks import FeatureBlock, Stored
 from .encoding import Encoding, single
-from .rows import SortedRows
+from .rows import RowVariable, SortedRows
 
 LINEAR_WEIGHT = 0.6  # of each standardised covariate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseFeatures:
     """A category with too many levels for a dense column each, or the rare indicators."""
 
-    codes: Indices | csr_array  # each row's position among the levels, or -1; or the indicators
+    codes: RowVariable  # each row's position among the levels, or -1; or a matrix of indicators
     terms: Indices | None  # None if the balance table has no rows for the levels
     share: Floats
     scale: Floats
@@ -55,15 +55,22 @@ class FeatureCache:
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
     rows: SortedRows
-    encoding: Encoding  # of the linear features
     sparse: list[SparseFeatures]
     shift: Floats
     scale: Floats
     weight: Floats
     kinds: NDArray[np.str_]
-    has_exact_shifts: bool  # where the kept rows are their own target, any near theirs will do
     blocks: tuple[FeatureBlock, ...] = ()
     cache: FeatureCache = field(default_factory=FeatureCache, init=False)
+
+    @property
+    def encoding(self) -> Encoding:
+        """That of the linear features."""
+        return self.rows.format.encoding
+
+    def on(self, rows: SortedRows) -> Self:
+        """The same features, of other rows."""
+        return replace(self, rows=rows)
 
     @property
     def linear(self) -> int:
@@ -84,7 +91,8 @@ class FeatureMap:
         out[0], start = 1, self.linear
         self.encoding.expand(numbers, codes, out[1:start])
         for block in self.blocks:
-            block.fill(out[start : (start := start + len(block.scale))], out[: self.linear], rows)
+            own = out[start : (start := start + len(block.scale))]
+            block.fill(own, out[: self.linear], self.rows, rows)
         return out
 
     def standard(self, rows: Rows) -> Floats:
@@ -100,11 +108,17 @@ class FeatureMap:
         total = standard.per_row(lambda z: np.einsum("ij,ij->j", z, z))
         for wide in self.sparse:
             squares = (wide.gain / LINEAR_WEIGHT) ** 2
-            if isinstance(wide.codes, csr_array):
-                total += wide.codes @ (squares / max(squares @ wide.share, 1)).astype(np.float32)
+            if isinstance(codes := self.rows.derived(wide.codes), csr_array):
+                total += codes @ (squares / max(squares @ wide.share, 1)).astype(np.float32)
             else:
-                total += np.append(squares / len(squares), 0).astype(np.float32)[wide.codes]
+                total += np.append(squares / len(squares), 0).astype(np.float32)[codes]
         return np.sqrt(1 + total / self.linear)
+
+    @property
+    def tails(self) -> Numbers:
+        """What the score's tails add to each row's leverage, so that samples hold them."""
+        squares = (b for b in self.blocks if isinstance(b, Stored) and b.kind == "score")
+        return sum((self.rows.derived(block.values).sum(axis=0) for block in squares), 0.0)
 
     def only(self, *kinds: str) -> Self:
         """The linear features, and the blocks of these kinds."""
@@ -112,7 +126,7 @@ class FeatureMap:
         runs = {name: getattr(self, name)[used] for name in ("shift", "scale", "weight", "kinds")}
         return replace(self, blocks=tuple(b for b in self.blocks if b.kind in kinds), **runs)
 
-    def _with(self, block: FeatureBlock, shift: Floats, weight: Floats) -> Self:
+    def with_block(self, block: FeatureBlock, shift: Floats, weight: Floats) -> Self:
         return replace(
             self,
             blocks=(*self.blocks, block),
@@ -133,30 +147,23 @@ class FeatureMap:
     ) -> Self:
         """Add features that have this total `variance` in the target, or else each this `gain`.
 
-        They are centred on the target's rows, as weighted by `weights` if those are given.
+        They are centred on a sample of the target's rows, with any other `weights` that are given.
         `emphasis` gives a further factor on each gain, from the feature's variance.
         """
         if not len(scale := block.scale):
             return self
-        rows, alone = self.rows, self.only()._with(block, scale, scale)
+        rows, alone = self.rows, self.only().with_block(block, scale, scale)
         weights, sample = rows.weights if weights is None else weights, rows.target_sample
         raw, mass = alone.raw(sample)[self.linear :], weights[sample].astype(float)
         mean = raw @ mass / mass.sum()
         variances = (raw - mean[:, None]) ** 2 @ mass / mass.sum() * scale**2
         if variance is not None:
             gain = (variance / variances.sum()) ** 0.5 if variances.sum() > 1e-6 else 0.0
-        if self.has_exact_shifts and len(sample) < rows.target_size:
-            near = mean.astype(np.float32)[:, None]  # taken out, or long sums would lose digits
-            (total,) = alone.partitions(rows.target).sum(
-                lambda run: [(alone.raw(run)[self.linear :] - near) @ weights[run]]
-            )
-            mean = near[:, 0] + total / weights[rows.target].sum(dtype=float)
-        return self._with(block, mean, gain * emphasis(variances))
+        return self.with_block(block, mean, gain * emphasis(variances))
 
-    def with_sparse(self, codes: Indices, gain: float, weights: Floats) -> Self:
+    def with_sparse(self, codes: RowVariable, count: int, gain: float, weights: Floats) -> Self:
         """Add an indicator for each code, centred on the target's rows with these weights."""
-        target = self.rows.target
-        mass = np.bincount(codes[target], weights[target], codes.max() + 1)
-        gains = np.full(len(mass), gain)
+        target, gains = self.rows.target_rows, np.full(count, gain)
+        mass = np.bincount(self.rows.derived(codes)[target], weights[target], count)
         added = SparseFeatures(codes, None, single(mass / mass.sum()), gains, gains)
         return replace(self, sparse=[*self.sparse, added])

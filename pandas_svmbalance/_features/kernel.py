@@ -11,9 +11,10 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from .._core.types import Floats, Mask, Numbers
+from .._core.types import Floats, Indices
 from .blocks import Pairs, Ramps, Stored, Tensor
 from .feature_map import FeatureMap
+from .rows import RowVariable, SortedRows
 
 # A block's variance in the target population is how much of an outcome it is expected to explain.
 # Each covariate has 0.36 for its line, this much for its ramps, and this much for its products.
@@ -44,39 +45,46 @@ def with_ramps(basis: FeatureMap) -> FeatureMap:
         if len(values := rows.numbers[row].take(sample)[rows.seen(row)[sample]]):
             edges[row] = _quantiles(np.sort(values), count)
     return basis.extended(
-        Ramps.of("ramps", rows.numbers, edges),
+        Ramps.of("ramps", _numbers, edges),
         variance=_RAMP_VARIANCE * min(len(edges), _MOST_PAIRED),
     )
 
 
-def with_score(basis: FeatureMap, score: Floats, counted: Floats) -> tuple[FeatureMap, Numbers]:
-    """Ramps on the score, ever finer in its tails, where a subset runs out of rows first.
+def _numbers(rows: SortedRows) -> Floats:
+    return rows.numbers
 
-    Also what those tails add to each row's leverage, so that the solver's samples hold them.
-    """
-    target = basis.rows.target
-    ranked = np.sort(score[target][counted[target] > 0])
-    score, ranked = score - ranked[len(ranked) // 2], ranked - ranked[len(ranked) // 2]
+
+def with_score(basis: FeatureMap, score: RowVariable, counted: Floats) -> FeatureMap:
+    """Ramps on the score, ever finer in its tails, where a subset runs out of rows first."""
+    target = basis.rows.target_rows
+    ranked = np.sort(basis.rows.derived(score)[target[counted[target] > 0]])
+    count, median = len(ranked) * basis.rows.target_size / len(target), ranked[len(ranked) // 2]
+    ranked -= median
     edges, tail = _quantiles(ranked, _ramp_count(len(ranked))).tolist(), len(ranked) // 16
     while tail >= _SMALLEST_TAIL:
         edges += [ranked[tail], ranked[-1 - tail]]
         tail //= 3
-    leverage: Numbers = 0.0
+    mean, deviation = ranked.mean(), ranked.std()
+
+    def centred(rows: SortedRows) -> Floats:
+        return (rows.derived(score) - median)[None]
+
+    def squares(rows: SortedRows) -> Floats:
+        unit = ((rows.derived(centred)[0] - mean) / deviation).clip(
+            -_FARTHEST_SCORE, _FARTHEST_SCORE
+        )
+        return np.array([np.maximum(unit, 0), np.minimum(unit, 0)]) ** 2
+
     if ranked[0] < ranked[-1]:
         # Where a tail cannot be filled, these make up for it as a convex outcome would need.
-        unit = ((score - ranked.mean()) / ranked.std()).clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
-        squares = Stored("score", np.array([np.maximum(unit, 0), np.minimum(unit, 0)]) ** 2)
-        basis = basis.extended(
-            squares,
-            variance=np.average(_TAIL_VARIANCES, weights=[_ROWS_HALFWAY, len(ranked)]),
-            weights=counted,
-        )
-        leverage = unit * unit
-    ramps = Ramps.of("score", score[None], {0: _apart(edges, _NEAREST_KNOTS * ranked.std())})
-    rows = min(len(ranked), _MANY_ROWS + (len(ranked) - _MANY_ROWS) / 3)
-    variance = _SCORE_VARIANCE + rows / _ROWS_PER_VARIANCE
+        variance = float(np.average(_TAIL_VARIANCES, weights=[_ROWS_HALFWAY, count]))
+        basis = basis.extended(Stored("score", squares, 2), variance=variance, weights=counted)
+    ramps = Ramps.of("score", centred, {0: _apart(edges, _NEAREST_KNOTS * deviation)})
+    variance = (
+        _SCORE_VARIANCE + min(count, _MANY_ROWS + (count - _MANY_ROWS) / 3) / _ROWS_PER_VARIANCE
+    )
     emphasis = partial(_emphasis, basis)
-    return basis.extended(ramps, variance=variance, weights=counted, emphasis=emphasis), leverage
+    return basis.extended(ramps, variance=variance, weights=counted, emphasis=emphasis)
 
 
 def _apart(values: list[float], least: float) -> Floats:
@@ -114,11 +122,11 @@ def with_pairs(basis: FeatureMap, ranked: Sequence[int]) -> FeatureMap:
 
 
 def with_regions(
-    basis: FeatureMap, masks: list[Mask], groups: list[list[int]], counted: Floats, weight: float
+    basis: FeatureMap, masks: RowVariable, groups: list[list[int]], counted: Floats, weight: float
 ) -> FeatureMap:
     """Add the regions' indicators, and the products of the linear features in each of `groups`."""
     basis = basis.extended(
-        Stored("regions", np.array(masks)),
+        Stored("regions", masks, len(groups)),
         gain=_REGION_STEP * weight,
         weights=counted,
         emphasis=partial(_emphasis, basis),
@@ -144,9 +152,15 @@ def with_surface(basis: FeatureMap, first: int, second: int, counted: Floats) ->
     return basis.extended(tensor, variance=_SURFACE_VARIANCE, weights=counted)
 
 
-def with_levels(basis: FeatureMap, values: Floats, counted: Floats) -> FeatureMap:
+def with_levels(basis: FeatureMap, number: RowVariable, counted: Floats) -> FeatureMap:
     """Treat each value of a number as a level of its own, as if it were a code."""
-    return basis.with_sparse(np.unique(values, return_inverse=True)[1], _LEVEL_STEP, counted)
+    levels = np.unique(number(basis.rows))
+
+    def codes(rows: SortedRows) -> Indices:
+        at = levels.searchsorted(values := number(rows)).clip(max=len(levels) - 1)
+        return np.where(levels[at] == values, at, -1)
+
+    return basis.with_sparse(codes, len(levels), _LEVEL_STEP, counted)
 
 
 def _pairs(basis: FeatureMap, factors: list[int], partners: list[tuple[int, slice]]) -> Pairs:

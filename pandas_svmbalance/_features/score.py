@@ -11,6 +11,7 @@ The score is cross-fitted, or its tails would hold the rows whose own treatment 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -18,9 +19,11 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._core import ridge
+from .._core.sampling import FOLD, uniform
 from .._core.threads import parallel_map
-from .._core.types import Floats, Indices, Mask, Rows, Values
+from .._core.types import Floats, Indices, Mask, Numbers, Rows, Values
 from .feature_map import FeatureMap
+from .rows import RowVariable, SortedRows
 
 _MOST_ROWS, _MOST_RARE_ROWS = 24_000, 200_000  # to fit it on
 _FOLDS = 8  # each fit then sees nearly all the rows
@@ -31,52 +34,77 @@ _LITTLE_NOISE = 0.02  # of the score's variance: with less, one fit serves every
 _FARTHEST = 6.0  # in standard deviations: an outlier must not bend the fit
 
 
+@dataclass(eq=False)
+class Score:
+    """A `RowVariable`. Slopes and effects have a row for each fold, or one for all."""
+
+    model: FeatureMap | None = None
+    slopes: Numbers = 0.0
+    effects: tuple[tuple[RowVariable, Floats], ...] = ()  # of sparse features, by their codes
+
+    def __call__(self, rows: SortedRows) -> Floats:
+        score, folds = np.zeros(len(rows), dtype=np.float32), rows.derived(_folds)
+        if self.model is not None:
+            model = self.model.on(rows)
+            score = model.partitions(len(rows)).per_row(
+                lambda run: np.choose(
+                    folds[run], np.dot(self.slopes, _features(model, run)), mode="wrap"
+                )
+            )
+        for variable, effects in self.effects:
+            if isinstance(codes := rows.derived(variable), csr_array):
+                score += np.choose(folds, effects @ codes.T, mode="wrap")
+            else:
+                score += effects[codes + 1]
+        return score
+
+
+def _folds(rows: SortedRows) -> Indices:
+    if rows.keys is not None:
+        return (uniform(rows.keys, FOLD) * _FOLDS).astype(np.int8)
+    folds = np.random.default_rng(0).integers(_FOLDS, size=len(rows), dtype=np.int8)
+    return folds if rows.first is None else folds[rows.first]
+
+
 def treatment_score(
     basis: FeatureMap,
     sample: Callable[[int], Indices],
     response: Callable[[Floats, Floats], Floats | Mask],
-) -> Floats | None:
-    """Every row's score; None if the features do not predict the treatment.
+) -> Score | None:
+    """None if the features do not predict the treatment.
 
     `sample` gives up to so many rows to fit it on, and `response` what is predicted, from those
     rows' treatment and weights.
     """
-    count = len(basis.rows)
-    folds = np.random.default_rng(0).integers(_FOLDS, size=count, dtype=np.int8)
-    folds = folds if basis.rows.first is None else folds[basis.rows.first]
+    everyone, folds, score = basis.rows, basis.rows.derived(_folds), Score()
 
     def start(most: int) -> tuple[Indices, _Fit]:
         rows = sample(most)
         rows = rows[np.argsort(folds[rows], kind="stable")]
-        weights = basis.rows.weights[rows].astype(float)
-        y = response(basis.rows.treatment[rows].astype(float), weights)
+        weights = everyone.weights[rows].astype(float)
+        y = response(everyone.treatment[rows].astype(float), weights)
         return rows, _Fit(y, weights, np.searchsorted(folds[rows], np.arange(_FOLDS + 1)))
 
     rows, fit = start(_MOST_ROWS)
-
     x = _features(basis, rows)
     blocks = np.unique(basis.kinds, return_inverse=True)[1] + 1
     blocks[0] = ridge.FREE
-    chosen, slopes = None, np.empty(0)
     for model in (basis.only("regions", "surfaces"), basis):
         used = np.isin(basis.kinds, model.kinds)
         if (found := fit.improved(x if used.all() else x[used], blocks[used])) is not None:
-            chosen, slopes = model, found.astype(np.float32)
+            score = Score(model.on(everyone.nobody), found.astype(np.float32))
 
-    score = np.zeros(count, dtype=np.float32)
-    if chosen is not None:
-        score = chosen.partitions(count).per_row(
-            lambda run: np.choose(folds[run], slopes @ _features(chosen, run), mode="wrap")
-        )
     for wide in basis.sparse:
-        if not isinstance(wide.codes, csr_array):
-            score += fit.level_effects(wide.codes[rows] + 1, len(wide.share) + 1)[wide.codes + 1]
-    for ones in (wide.codes for wide in basis.sparse if isinstance(wide.codes, csr_array)):
-        # Each indicator is seen in few rows, so many more are needed.
-        rows, fit = start(_MOST_RARE_ROWS)
-        fit.predictor += score[rows] - np.average(score[rows], weights=fit.weights)
-        score += np.choose(folds, fit.indicator_effects(ones[rows]) @ ones.T, mode="wrap")
-    return score if score.min() < score.max() else None
+        if isinstance(codes := everyone.derived(wide.codes), csr_array):
+            # Each is seen in few rows, so many more are needed.
+            many, wider = start(_MOST_RARE_ROWS)
+            so_far = score(everyone)[many]
+            wider.predictor += so_far - np.average(so_far, weights=wider.weights)
+            effects = wider.indicator_effects(codes[many])
+        else:
+            effects = fit.level_effects(codes[rows] + 1, len(wide.share) + 1)
+        score = replace(score, effects=(*score.effects, (wide.codes, effects)))
+    return score if np.ptp(everyone.derived(score)) > 0 else None
 
 
 def _features(basis: FeatureMap, rows: Rows) -> Floats:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._core.types import Floats, Indices
-from .._features.rows import SortedRows
+from .._features.rows import RowVariable, SortedRows
 from .._solver.problem import Problem, Quotas
 from .constraints import Constraints
 from .design_matrix import DesignBuilder, Subproblem
@@ -36,11 +36,10 @@ def arm_subproblem(
     # Two arms: a difference in means is twice the signed sum over all kept rows.
     signs = np.array([-(1 + ratio) / ratio / 2, (1 + ratio) / 2], dtype=np.float32)
     sides = signs[treatment] if arm is None else None
+    functions = (lambda rows: signs[rows.treatment][None]) if arm is None else None
     half, centred = (0.5, 0.0) if arm is None else (1.0, 1.0)
     seen = task.seen(constraints.kept)
-    builder = DesignBuilder(
-        basis, None if sides is None else sides[None], basis.shift, _cuts(task.rows, constraints)
-    )
+    builder = DesignBuilder(basis, functions, basis.shift, _cuts(task.rows, constraints))
 
     if constraints.penalised:
         used = np.setdiff1d(np.flatnonzero(basis.weight), task.stratified)
@@ -138,11 +137,22 @@ def _refit(
     return arm_subproblem(task, arm, constraints, scale).problem
 
 
-def _cuts(rows: SortedRows, constraints: Constraints) -> Floats:
+def _cuts(sample: SortedRows, constraints: Constraints) -> RowVariable | None:
     """Indicators of being at or below each cut, centred on the target population."""
-    cuts = np.zeros((len(constraints.cuts), len(rows)), dtype=np.float32)
-    for cut, (number, point) in zip(cuts, constraints.cuts, strict=True):
-        below, seen = rows.numbers[number] <= point, rows.seen(number)
-        weights = (rows.weights * seen)[rows.target].astype(float)
-        cut[:] = seen * (below - below[rows.target] @ weights / weights.sum())
-    return cuts
+    cuts, target = list(constraints.cuts), sample.target_rows
+    centres = [
+        np.average(
+            sample.numbers[row][target] <= point,
+            weights=(sample.weights * sample.seen(row))[target],
+        )
+        for row, point in cuts
+    ]
+
+    def centred(rows: SortedRows) -> Floats:
+        each = zip(cuts, centres, strict=True)
+        found = [
+            rows.seen(row) * ((rows.numbers[row] <= point) - mean) for (row, point), mean in each
+        ]
+        return np.array(found, dtype=np.float32)
+
+    return centred if cuts else None

@@ -1,8 +1,8 @@
 """Feature vectors that are products: a function of the treatment times one of the covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
@@ -10,7 +10,28 @@ from scipy.sparse import csr_array, hstack
 from .._core.types import Floats, Indices, Mask, Numbers, Rows, Values
 from .._features.encoding import indicators
 from .._features.feature_map import FeatureMap
+from .._features.rows import RowVariable, SortedRows
 from .._solver.problem import Block, MomentConditions, Problem, Rule
+
+
+class SparseColumns(NamedTuple):
+    """A column for each code from zero, or for each column of a matrix of indicators."""
+
+    codes: RowVariable | Indices
+    gain: Floats
+    factor: int
+    each: Numbers  # a further factor for each row
+
+    def matrix(self, rows: SortedRows, run: slice, factors: Floats | None) -> csr_array:
+        codes = rows.derived(self.codes) if callable(self.codes) else self.codes
+        ones = (
+            codes[run] if isinstance(codes, csr_array) else indicators(codes[run], len(self.gain))
+        )
+        each = np.broadcast_to(
+            self.each * (1 if factors is None else factors[self.factor]), len(rows)
+        )
+        values = each[run].repeat(np.diff(ones.indptr)) * self.gain.take(ones.indices)
+        return csr_array((values, ones.indices, ones.indptr), ones.shape)
 
 
 @dataclass(frozen=True)
@@ -19,21 +40,31 @@ class DesignMatrix:
 
     basis: FeatureMap
     rows: slice
-    factors: Floats | None  # a row per function of the treatment; None stands for the constant 1
-    extra: Floats  # ready-made sources, numbered after the feature map's own
+    functions: RowVariable | None  # gives the `factors`; None stands for the constant 1
+    extra: RowVariable | None  # further sources, numbered after the feature map's own
     shift: Floats
     factor: Indices
     source: Indices
     gain: Floats
-    sparse: csr_array | None  # further columns, over all rows
+    columns: list[SparseColumns]
+
+    def on(self, rows: SortedRows, run: slice) -> Self:
+        """The same columns, for a run of other rows."""
+        return replace(self, basis=self.basis.on(rows), rows=run)
 
     @cached_property
-    def _sparse(self) -> csr_array | None:
-        return None if self.sparse is None else self.sparse[self.rows]
+    def factors(self) -> Floats | None:
+        """A row for each function of the treatment."""
+        return self.functions and self.basis.rows.derived(self.functions)
+
+    @cached_property
+    def sparse(self) -> csr_array | None:
+        matrices = [each.matrix(self.basis.rows, self.rows, self.factors) for each in self.columns]
+        return hstack(matrices, format="csr") if matrices else None
 
     def _raw(self, rows: Rows) -> Floats:
         raw = self.basis.cache.get(rows, self.basis.raw)
-        return np.vstack([raw, self.extra[:, rows]]) if len(self.extra) else raw
+        return np.vstack([raw, self.basis.rows.derived(self.extra)[:, rows]]) if self.extra else raw
 
     def block(self, rows: Indices) -> Block:
         dense = np.empty((len(rows), len(self.source)), dtype=np.float32)
@@ -50,7 +81,7 @@ class DesignMatrix:
             dense[part] = columns.T
 
         self.basis.partitions(len(rows)).for_each(fill)
-        return Block(dense, None if self._sparse is None else self._sparse[rows])
+        return Block(dense, None if self.sparse is None else self.sparse[rows])
 
     def sweep(self, b: Floats, level: Numbers, rule: Rule | None) -> tuple[Floats, Floats]:
         # The products are never formed: each factor gets one row of coefficients on the sources.
@@ -60,8 +91,8 @@ class DesignMatrix:
         table[:, 0] -= table @ self.shift  # source 0 is the constant
         coefficients = table.astype(np.float32)
         margins = np.full(length, level, dtype=np.float32)
-        if self._sparse is not None:
-            margins -= self._sparse @ b[width:]
+        if self.sparse is not None:
+            margins -= self.sparse @ b[width:]
 
         def visit(rows: slice) -> list[Floats]:
             part = slice(rows.start - self.rows.start, rows.stop - self.rows.start)
@@ -76,8 +107,8 @@ class DesignMatrix:
         if rule is None:
             return margins, np.empty(0)
         total = (sums - sums[:, :1] * self.shift)[self.factor, self.source] * self.gain
-        if self._sparse is not None:
-            total = np.concatenate([total, rule(margins, slice(None)) @ self._sparse])
+        if self.sparse is not None:
+            total = np.concatenate([total, rule(margins, slice(None)) @ self.sparse])
         return margins, total
 
 
@@ -85,13 +116,17 @@ class DesignBuilder:
     """Collects a problem's columns, and what is asked of each."""
 
     def __init__(
-        self, basis: FeatureMap, factors: Floats | None, shift: Floats, extra: Floats
+        self,
+        basis: FeatureMap,
+        functions: RowVariable | None,
+        shift: Floats,
+        extra: RowVariable | None = None,
     ) -> None:
-        self.basis, self.factors, self.extra = basis, factors, extra
-        self.shift = np.concatenate([shift, np.zeros(len(extra))])
+        self.basis, self.functions, self.extra = basis, functions, extra
+        self.shift = np.append(shift, np.zeros(len(basis.rows.derived(extra)) if extra else 0))
         self._dense: list[tuple[Values, ...]] = []
         self._sparse: list[tuple[Values, ...]] = []
-        self._matrices: list[csr_array] = []
+        self._columns: list[SparseColumns] = []
         self._widths: list[int] = []  # zero unless no row has two of the columns
 
     def dense(
@@ -117,7 +152,7 @@ class DesignBuilder:
     def levels(
         self,
         factor: int,
-        codes: Indices | csr_array,
+        codes: RowVariable | Indices,
         gain: Floats,
         centre: Numbers,
         radius: Numbers | None,
@@ -126,17 +161,10 @@ class DesignBuilder:
         each: Numbers = 1.0,
         total: Numbers = 0.0,
     ) -> None:
-        """Add a sparse column for each code from zero, with a further factor for `each` row.
-
-        Its sum is to be its `total` more than its centre gives. In place of codes, a matrix of
-        indicators gives the columns themselves.
-        """
-        ones = codes if isinstance(codes, csr_array) else indicators(codes, len(gain))
-        each = each * (1 if self.factors is None else self.factors[factor])
-        each = np.broadcast_to(each, ones.shape[0]).repeat(np.diff(ones.indptr))
-        values = each * gain.take(ones.indices)
-        self._matrices.append(csr_array((values, ones.indices, ones.indptr), ones.shape))
-        self._widths.append(0 if ones is codes else len(gain))
+        """Add `SparseColumns`. The sum of each is to be its `total` more than its centre gives."""
+        overlap = callable(codes) and isinstance(self.basis.rows.derived(codes), csr_array)
+        self._columns.append(SparseColumns(codes, gain, factor, each))
+        self._widths.append(0 if overlap else len(gain))
         moments = centre, 0.0 if radius is None else radius, radius is None, elastic, term, -total
         self._sparse.append(np.broadcast_arrays(*moments, gain)[:6])
 
@@ -150,10 +178,9 @@ class DesignBuilder:
         asked = (np.concatenate([run[i] for run in runs]) for i in range(6))
         centre, radius, penalised, elastic, term, offset = asked
         factor, source, gain = (np.concatenate([r[i] for r in self._dense]) for i in (6, 7, 8))
-        matrices = [self._matrices[at] for at in order]
-        matrix = hstack(matrices, format="csr") if matrices else None
+        columns = [self._columns[at] for at in order]
         products = DesignMatrix(
-            self.basis, rows, self.factors, self.extra, self.shift, factor, source, gain, matrix
+            self.basis, rows, self.functions, self.extra, self.shift, factor, source, gain, columns
         )
         disjoint = max(self._widths, default=0)
         return (

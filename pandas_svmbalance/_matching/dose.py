@@ -11,13 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .._balance.regions.contrasts import standard_dose
-from .._core.ridge import NormalEquations
+from .._core.partitions import take
 from .._core.types import Floats, Indices, Numbers, Rows
 from .._features.feature_map import LINEAR_WEIGHT
+from .._features.rows import RowVariable, SortedRows
 from .._solver.problem import Problem
 from .constraints import Constraints
-from .design_matrix import DesignBuilder, Subproblem
+from .design_matrix import DesignBuilder, DesignMatrix, Subproblem
+from .dose_functions import SAMPLE, dose_functions, orthonormal, smooth_rank, weight_residual
 from .task import Task
 
 _CURVE_WEIGHTS = (0.3, 0.15, 0.2)  # of the square and cube of the dose's rank, and its own square
@@ -27,7 +28,6 @@ _LEAST_RANK_VARIANCE = 0.15  # of the doses kept, relative to the whole sample's
 _NO_LIMIT = 5.0  # the radius that makes a constraint one-sided
 _WEIGHT_GAIN = 1.5  # of the weights' own moments: one heavy row's effect can be worth many others'
 _WEIGHT_DRIFT = 0.02  # their limit, in standard deviations, where there is no penalty
-_SAMPLE = 25_000  # rows, for moments and ranks
 
 
 def dose_subproblem(task: Task, constraints: Constraints) -> Subproblem:
@@ -36,7 +36,7 @@ def dose_subproblem(task: Task, constraints: Constraints) -> Subproblem:
     if constraints.kept is None:
         return dose.build(slice(None), task.weights, dose.basis.shift, 1.0)
     rows = np.flatnonzero(constraints.kept)
-    rows = rows[:: len(rows) // _SAMPLE + 1]
+    rows = rows[:: len(rows) // SAMPLE + 1]
     mass = task.weights[rows] * constraints.kept[rows]
     shift, spread = dose.moments(rows, mass)
     if task.design.target.is_fixed:
@@ -47,46 +47,23 @@ def dose_subproblem(task: Task, constraints: Constraints) -> Subproblem:
 class _DoseProblem:
     def __init__(self, task: Task, constraints: Constraints) -> None:
         self.task, self.constraints = task, constraints
-        (self.basis, self.leverage), dose = task.features(None), task.rows.treatment
-        self.functions = [dose]
-        if task.design.zero_mass:
-            self.functions.append((task.study.treatment != 0)[task.rows.order].astype(np.float32))
-        self.plain, self.is_weighted = len(self.functions), np.ptp(task.rows.weights) > 0
+        self.basis, self.leverage = task.features(None)
+        self.plain, self.is_weighted = 1 + task.design.zero_mass, np.ptp(task.rows.weights) > 0
         self.centres = list(task.centres)
         if self.centres:
             origin, step = task.population.hashed.scalings[0] or (0.0, 1.0)
             self.centres[0] = (self.centres[0] - origin) / step
-        if task.design.mode == "kernel" and constraints.penalised:
-            rank = self.rank
-            unit = standard_dose(dose.astype(float), task.rows.weights).astype(np.float32)
-            self.functions += [rank * rank, rank * rank * rank, unit * unit]
-
-    @cached_property
-    def rank(self) -> Floats:
-        return _smooth_rank(self.task.rows.treatment)
-
-    @cached_property
-    def weight_residual(self) -> Floats:
-        """The standardised log weight, less what the covariates and the dose predict of it."""
-        rows, linear = self.task.rows, self.task.linear
-        logs = standard_dose(np.log(rows.weights, dtype=float), rows.weights)
-        dose = standard_dose(rows.treatment.astype(float), rows.weights)
-        sample = np.arange(0, len(rows), len(rows) // _SAMPLE + 1)
-        x = np.vstack([linear.standard(sample), dose[sample]])
-        weighted = x * rows.weights[sample]
-        equations = NormalEquations(weighted @ x.T, weighted @ logs[sample], 1.0, len(sample))
-        slopes = equations.solve(np.ones(len(x))).coefficients
-        predicted = linear.partitions(len(rows)).per_row(
-            lambda run: slopes[:-1] @ linear.standard(run)
-        )
-        return (logs - predicted - slopes[-1] * dose).astype(np.float32)
+        is_curved = task.design.mode == "kernel" and constraints.penalised
+        self.weights = [1.0] * self.plain + list(_CURVE_WEIGHTS) * is_curved
+        self.rank = smooth_rank(task.rows)
+        self.functions = dose_functions(task.rows, self.rank if is_curved else None)
+        self.residual = weight_residual(task.linear) if self.is_weighted else None
 
     @cached_property
     def weight_moments(self) -> list[float]:
-        """Its mean in all rows, alone and times the standardised dose's square."""
-        weights = self.task.weights
-        dose = self._factors(slice(None), weights)[0][0]
-        return [self._overall(self.weight_residual * dose**power)[0] for power in (0, 2)]
+        """The weight residual's mean, alone and times the standardised dose's square."""
+        factors = self._factors(slice(None), self.task.weights)(self.task.rows)
+        return [self._overall(tilt)[0] for tilt in factors[-2:]]
 
     def moments(self, rows: Indices, mass: Floats) -> tuple[Floats, Floats]:
         """The features' means in these rows, and the linear ones' spread relative to all rows."""
@@ -97,39 +74,33 @@ class _DoseProblem:
         linear = standard[1 : basis.linear] - mean[1 : basis.linear, None]
         return basis.shift + mean / basis.scale, np.sqrt(linear**2 @ share)
 
-    def _factors(self, rows: Rows, mass: Floats) -> tuple[Floats, list[float]]:
-        """The dose's functions, standardised on these rows, and their weights."""
-        share = mass.astype(float) / mass.sum(dtype=float)
-        factors: list[Floats] = []
-        weights: list[float] = []
-        for at, function in enumerate(self.functions):
-            is_given = at < len(self.centres)
-            factor = function - np.float32(self.centres[at] if is_given else share @ function[rows])
-            if at >= self.plain:
-                earlier = np.array([done[rows] for done in factors], dtype=float)
-                gram = (earlier * share) @ earlier.T
-                slopes = np.linalg.lstsq(gram, earlier @ (share * factor[rows]), rcond=1e-8)[0]
-                for slope, done in zip(slopes, factors, strict=True):
-                    factor -= np.float32(slope) * done
-            spread = np.sqrt(share @ factor[rows].astype(float) ** 2)
-            # A curve that the earlier functions already span adds nothing.
-            usable = spread > (1e-15 if at == 0 else 1e-3)
-            factors.append(factor * np.float32(1 / spread if usable else 0))
-            weights.append(1.0 if at < self.plain else _CURVE_WEIGHTS[at - self.plain])
-        return np.array(factors), weights
+    def _factors(self, at: Rows, mass: Floats) -> RowVariable:
+        """The dose's functions, standardised on these rows; then one more, and any weights' two.
+
+        The one more is the constant or, under "overlap", how far the dose is from the middle.
+        """
+        sample, functions, rank, residual = self.task.rows, self.functions, self.rank, self.residual
+        share, representative = mass / mass.sum(dtype=float), self.task.design.target.is_fixed
+        values = take(sample.derived(functions), at).astype(float)
+        centres, mix = orthonormal(values, share, self.centres, self.plain)
+        middle, variance = np.float32(0), np.float32(1)
+        if not representative:
+            ranks = sample.derived(rank)
+            middle, variance = np.float32(ranks[at] @ share), np.float32(ranks.var(dtype=float))
+
+        def factors(rows: SortedRows) -> Floats:
+            found = mix @ (rows.derived(functions) - centres)
+            last = np.ones_like(found[0]) if representative else (rows.derived(rank) - middle) ** 2
+            tilts = [rows.derived(residual) * found[0] ** power for power in (0, 2) if residual]
+            return np.vstack([found, last / variance, *tilts])
+
+        return factors
 
     def build(self, rows: Rows, mass: Floats, shift: Floats, spread: Numbers) -> Subproblem:
-        task, basis, constraints = self.task, self.basis, self.constraints
-        factors, weights = self._factors(rows, mass)
+        task, basis, constraints, weights = self.task, self.basis, self.constraints, self.weights
         representative = task.design.target.is_fixed
-        if representative:
-            last: Floats = np.ones(len(task.rows), dtype=np.float32)
-        else:
-            middle = np.float32(np.average(self.rank[rows], weights=mass))
-            last = (self.rank - middle) ** 2 / np.float32(self.rank.var(dtype=float))
-        tilts = [self.weight_residual * factors[0] ** power for power in (0, 2) if self.is_weighted]
-        factors = np.vstack([factors, last, *tilts])
-        builder = DesignBuilder(basis, factors, shift, np.empty((0, len(task.rows))))
+        builder = DesignBuilder(basis, functions := self._factors(rows, mass), shift)
+        factors = task.rows.derived(functions)
         linear, constant = np.arange(1, basis.linear), np.array([0])
 
         if constraints.penalised:
@@ -154,7 +125,9 @@ class _DoseProblem:
                     builder.levels(factor, wide.codes, gain, 0.0, None)
                 if representative:
                     builder.levels(len(weights), wide.codes, gain, wide.share * gain, None)
-        for at, centre in enumerate(self.weight_moments if tilts else (), start=len(weights) + 1):
+        for at, centre in enumerate(
+            self.weight_moments if self.is_weighted else (), start=len(weights) + 1
+        ):
             # A heavy row moves the balance more, so it is more often dropped, most of all at an
             # extreme dose. An effect that varies with the weight would then lean to the light rows.
             radius = None if constraints.penalised else _WEIGHT_DRIFT * _WEIGHT_GAIN
@@ -197,12 +170,8 @@ class _DoseProblem:
         features, moments, terms = builder.build(everyone := slice(0, len(task.rows)))
         again = None if representative else refit
 
-        # A slope learns from a row by its squared distance from the mean dose; a curve, from all.
-        problem = task.problem(features, moments, leverage, constraints.penalised)
-        rewards = (
-            (1 + factors[0] ** 2) / 2 if problem.smoothing and not problem.is_weighting else None
-        )
-        return Subproblem(replace(problem, refit=again, rewards=rewards), everyone, terms)
+        problem = task.problem(features, moments, leverage, constraints.penalised, _information)
+        return Subproblem(replace(problem, refit=again), everyone, terms)
 
     def _overall(self, factor: Floats) -> tuple[float, float]:
         """A function's mean and standard deviation in all rows."""
@@ -233,10 +202,7 @@ class _DoseProblem:
                 builder.levels(constant, wide.codes, wide.scale, centre, drift[terms])
 
 
-def _smooth_rank(dose: Floats) -> Floats:
-    """The dose's rank from -1 to 1, interpolated between quantiles."""
-    sample = np.sort(dose[:: len(dose) // _SAMPLE + 1])
-    quantiles = sample[np.linspace(0, len(sample) - 1, 33).astype(int)]
-    knots = np.unique([dose.min(), *quantiles, dose.max()])
-    ranks = (sample.searchsorted(knots) + sample.searchsorted(knots, "right")) / len(sample) - 1
-    return np.interp(dose, knots, ranks).astype(np.float32)
+def _information(features: DesignMatrix) -> Floats:
+    """A slope learns from a row by its squared distance from the mean dose; a curve, from all."""
+    assert features.factors is not None
+    return (1 + features.factors[0] ** 2) / 2

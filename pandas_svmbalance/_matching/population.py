@@ -17,7 +17,7 @@ from .._core.hashing import RowHashes
 from .._core.order import RowOrder
 from .._core.partitions import systematic
 from .._core.study import Study
-from .._core.types import Indices, Mask
+from .._core.types import Hashes, Indices, Mask
 from .._features.terms import find_terms
 from . import refusals, unmatched
 from .strata import Strata
@@ -28,6 +28,8 @@ _LEAST_LEFT = 0.1  # of the target population: what trimming leaves must be more
 
 class Population:
     """`check` and `screen` raise an OverlapError if too many rows have no counterparts."""
+
+    keys: Hashes | None = None  # only a table in partitions has them
 
     def __init__(self, whole: Study) -> None:
         self.whole, self.study, self.hashed = whole, whole, RowHashes.of(whole)
@@ -72,6 +74,11 @@ class Population:
             self.unmatched = unmatched.count(self.study, levels + lacks)
             unmatched.check_share(self.study, self.unmatched)
         return self
+
+    @property
+    def sizes(self) -> Indices:
+        """The rows in each group."""
+        return self.study.group_sizes()
 
     @cached_property
     def lacking(self) -> Mask | None:

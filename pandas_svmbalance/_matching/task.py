@@ -1,5 +1,6 @@
 """What every attempt at a match shares: the study, its balance, its features and its strata."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,9 +11,11 @@ from .._balance.criteria import BalanceCriteria
 from .._balance.measuring import measure
 from .._balance.regions.joint import UnbalancedRegion, unbalanced_regions
 from .._balance.statistics import Balance, distinct_terms, standardise
+from .._core.partitions import Partitions, local
 from .._core.study import Study
 from .._core.types import Floats, Indices, Kept
 from .._features.feature_map import FeatureMap
+from .._features.rows import SortedRows
 from .._features.terms import term_names
 from .._solver.problem import MomentConditions, Problem
 from . import unmatched
@@ -23,6 +26,9 @@ from .population import Population
 from .strata import Allocation
 
 _SMOOTHING = 0.5  # in kernel mode, the penalty times the width of the band of partly kept rows
+
+
+Worth = Callable[[DesignMatrix], Floats]
 
 
 class Sizes(NamedTuple):
@@ -55,9 +61,16 @@ class Task:
         self.criteria = BalanceCriteria(design, before, *self._leeway(lacking))
         is_kernel = design.mode == "kernel"
         self.kernel = (
-            KernelFeatures(population, self.linear, self.weights > 0) if is_kernel else None
+            KernelFeatures(population, self.linear, self.weights > 0, self.parts)
+            if is_kernel
+            else None
         )
         self.smoothing = _SMOOTHING * is_kernel
+
+    @cached_property
+    def parts(self) -> Partitions[SortedRows]:
+        """All the table's rows."""
+        return local([self.rows])
 
     def with_sizes(self, sizes: dict[int | None, Sizes]) -> Self:
         """The task with these arms' sizes fixed. Its features may grow apart from this one's."""
@@ -78,18 +91,27 @@ class Task:
 
     def features(self, arm: int | None) -> tuple[FeatureMap, Floats]:
         """What an arm is balanced on, and each row's leverage in that."""
-        features, tails = (self.linear, 0.0) if self.kernel is None else self.kernel.of_arm(arm)
-        return features, np.hypot(self.leverage, tails) if np.ndim(tails) else self.leverage
+        features = self.linear if self.kernel is None else self.kernel.of_arm(arm)
+        return features, np.hypot(self.leverage, features.tails)
 
     def problem(
-        self, features: DesignMatrix, moments: MomentConditions, leverage: Floats, soft: bool
+        self,
+        features: DesignMatrix,
+        moments: MomentConditions,
+        leverage: Floats,
+        soft: bool,
+        worth: Worth | None = None,
     ) -> Problem:
-        """Only a problem with a penalty, a `soft` one, has a band of partly kept rows."""
+        """Only a problem with a penalty, a `soft` one, has a band of partly kept rows.
+
+        Where rows are drawn from that band, `worth` gives each its reward.
+        """
         weights, seed = self.weights[features.rows], self.design.random_state
         smoothing, is_weighting = self.smoothing * soft, self.design.is_weighting
+        rewards = worth(features) if worth and smoothing and not is_weighting else None
         return Problem(
             features, moments, weights, leverage, seed, self.solver, smoothing,
-            is_weighting=is_weighting,
+            rewards=rewards, is_weighting=is_weighting,
         )  # fmt: skip
 
     def _leeway(self, lacking: Floats) -> tuple[tuple[int, ...], Floats]:
@@ -149,12 +171,9 @@ class Task:
     @cached_property
     def weights(self) -> Floats:
         """Each row's weight: zero where it or its stratum cannot be used."""
-        weights = self.rows.weights.copy()
-        for rows in self.rows.outliers:
-            weights[rows] = 0
-        if self.strata is not None:
-            weights *= self.strata.usable[self.strata.codes[self.rows.order]]
-        return weights
+        if self.strata is None:
+            return self.rows.usable_weights
+        return self.rows.usable_weights * self.strata.usable[self.strata.codes[self.rows.order]]
 
     @cached_property
     def cells(self) -> Indices:

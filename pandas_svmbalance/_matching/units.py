@@ -59,7 +59,7 @@ def _of_units(problem: Problem, means: csr_array, firsts: Indices) -> Problem:
     is_barred = means @ (problem.weights == 0) > 0
     weights = ((means > 0) @ problem.weights.astype(float) * ~is_barred).astype(np.float32)
     if features.sparse is not None:
-        levels = (means > 0) @ (features.sparse[features.rows][:, -moments.disjoint :] != 0)
+        levels = (means > 0) @ (features.sparse[:, -moments.disjoint :] != 0)
         if np.diff(levels.indptr).max() > 1:  # a unit may have several levels of a category
             moments = replace(moments, disjoint=0)
     if (quotas := problem.quotas) is not None:

@@ -1,5 +1,6 @@
 """What a search compares: an arm with the arms that it must resemble, or high doses with low."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -113,12 +114,22 @@ def _local_mean(x: Floats, values: Floats, weights: Floats, at: Floats) -> Float
 
 
 def standard_dose(dose: Floats, weights: Floats) -> Floats:
-    """The dose standardised, with its extremes pulled in; zero if it does not vary."""
-    dose = (dose - dose[0]) / (np.ptp(dose) or 1.0)
+    return standardiser(dose, weights)(dose)
+
+
+def standardiser(dose: Floats, weights: Floats) -> Callable[[Floats], Floats]:
+    """What standardises these doses, with their extremes pulled in; to zero if they do not vary."""
+    steps = [(dose[0], np.ptp(dose) or 1.0, np.inf)]
+
+    def standard(values: Floats) -> Floats:
+        for centre, scale, limit in steps:
+            values = ((values - centre) / scale).clip(-limit, limit)
+        return values
+
     for limit in (_FARTHEST_DOSE, np.inf):
-        dose = dose - np.average(dose, weights=weights)
-        dose = (dose / (np.average(dose**2, weights=weights) ** 0.5 or 1.0)).clip(-limit, limit)
-    return dose
+        mean = np.average(values := standard(dose), weights=weights)
+        steps.append((mean, np.average((values - mean) ** 2, weights=weights) ** 0.5 or 1.0, limit))
+    return standard
 
 
 def sample_rows(
