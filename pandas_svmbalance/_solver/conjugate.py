@@ -1,49 +1,50 @@
 """Newton's step for a wide problem, by preconditioned conjugate gradients.
 
-    [gram    links'] [dense ]
-    [links   S' W S] [sparse] = -gradient
+    hessian x = (Z - edge)' W (Z - edge) x + damping x
 
-The products of the sparse columns `S` with each other are never formed, but taken through the rows
-of the band. The preconditioner is the dense block and the diagonal of the sparse one. A few
-iterations are enough for a step: a truncated Newton method (Dembo and Steihaug, 1983).
+The products of the columns with each other are never formed, but taken through the band's rows. The
+preconditioner is the dense columns' block and the sparse columns' diagonal. A few iterations are
+enough for a step: a truncated Newton method (Dembo and Steihaug, 1983).
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.sparse import csr_array
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from .._core.types import Floats, Mask
 from .hessian import Hessian
+from .problem import Block
 
 _FORCING = 0.1  # the part of the residual that a step may leave
 _MOST_ITERATIONS = 30
 _MOST_PROJECTIONS = 3
-_LENGTHS = 0.4 ** np.arange(12)
+_LENGTHS = 0.4 ** np.arange(8)  # that are tried along a projected path
+_NEARLY_ZERO = 0.1  # of the step that a multiplier would take alone
 
 
 class WideSystem:
-    """The Hessian of the band's features less `edge`, plus a `diagonal` and some `damping`."""
+    """The Hessian of these rows' features less `edge`, plus a `diagonal` and some `damping`.
+
+    `dense` is the rows' own Hessian. Like `damping`, it has the dense columns alone.
+    """
 
     def __init__(
         self,
-        band: Hessian,
-        rows: csr_array,
+        rows: Block,
         weights: Floats,
         edge: Floats,
-        diagonal: Floats,
+        dense: Hessian,
         damping: Hessian,
+        diagonal: Floats,
     ) -> None:
-        """`band` treats all its sparse columns as disjoint, and `rows` holds those columns.
-
-        `damping` has the dense columns alone.
-        """
-        self.band, self.edge, self.diagonal = band, edge, diagonal
-        self.width = len(band.gram)
-        self.rows = rows.astype(band.gram.dtype, copy=False)
-        self.columns, self.weights = self.rows.T, weights.astype(band.gram.dtype)
-        self.damping = _centred(damping, edge[: self.width])
+        self.rows, self.weights, self.edge, self.diagonal = rows, weights, edge, diagonal
+        self.width = width = len(dense.gram)
+        self.damping = _centred(damping, edge[:width])
+        self.gram = _centred(dense, edge[:width]) + self.damping + np.diag(diagonal[:width])
+        centring = edge[width:] * (dense.mass * edge[width:] - 2 * (weights @ rows.sparse))
+        sparse = np.abs(rows.sparse_squares(weights) + centring) + diagonal[width:]
+        self.pivots = np.append(np.abs(self.gram.diagonal()), sparse)
 
     def direction(self, gradient: Floats, b: Floats, side: Floats, free: Mask) -> Floats:
         """The step, in which a multiplier that would change its sign stops at zero instead.
@@ -51,8 +52,10 @@ class WideSystem:
         Each round goes as far along its projected path as lowers the quadratic model, and the next
         moves the other entries alone (Lin and Moré, 1999).
         """
-        step: Floats = np.zeros(len(b))
-        residual = -gradient
+        # One that is all but zero would cut every such path short.
+        closing = np.abs(b) * self.pivots < _NEARLY_ZERO * side * gradient
+        step, free = -b * closing, free & ~closing
+        residual = -gradient - (self._times(step) if closing.any() else 0.0)
         for _ in range(_MOST_PROJECTIONS):
             further = self._descend(gradient, residual, self._preconditioner(free))
             if not (side * (b + step + further) < 0).any():
@@ -68,28 +71,21 @@ class WideSystem:
         return step
 
     def _times(self, x: Floats) -> Floats:
-        band, width = self.band, self.width
-        rounded = x.astype(band.gram.dtype)
-        dense, sparse = rounded[:width], rounded[width:]
-        first = band.gram @ dense + sparse @ band.links + self.damping @ x[:width]
-        last = band.links @ dense + self.columns @ (self.rows @ sparse * self.weights)
-        shift = self.edge @ x
-        centring = (shift * band.mass - band.total @ x) * self.edge - shift * band.total
-        return np.concatenate([first, last]) + centring + self.diagonal * x
+        mass = self.weights * (self.rows.dot(x) - self.edge @ x)
+        product = self.rows.total(mass) - mass.sum() * self.edge + self.diagonal * x
+        product[: self.width] += self.damping @ x[: self.width]
+        return product
 
     def _preconditioner(self, free: Mask) -> Callable[[Floats], Floats]:
         """It gives zero for the entries that are not `free`, and so holds them still."""
-        band, width = self.band, self.width
-        inner, edge = np.flatnonzero(free[:width]), self.edge[width:]
-        gram = (_centred(band, self.edge[:width]) + self.damping)[inner][:, inner]
-        factor = _factor(gram, self.diagonal[inner])
-        pivots = band.pivots + edge * (band.mass * edge - 2 * band.total[width:])
-        inverse = np.append(np.zeros(width), free[width:] / (abs(pivots) + self.diagonal[width:]))
+        inner, inverse = np.flatnonzero(free[: self.width]), free / self.pivots
+        if not len(inner):
+            return lambda residual: residual * inverse
+        factor = _factor(self.gram[inner][:, inner])
 
         def apply(residual: Floats) -> Floats:
             scaled = residual * inverse
-            if len(inner):
-                scaled[inner] = cho_solve(factor, residual[inner], check_finite=False)
+            scaled[inner] = dpotrs(factor, residual[inner], lower=True)[0]
             return scaled
 
         return apply
@@ -118,20 +114,19 @@ class WideSystem:
 
 
 def _centred(hessian: Hessian, edge: Floats) -> Floats:
-    """The dense block, for features less `edge`."""
+    """The Gram matrix of the features less `edge`."""
     if not edge.any():
-        return hessian.gram
-    lean = np.outer(hessian.total[: len(edge)] - hessian.mass * edge / 2, edge)
+        return hessian.gram.astype(float)
+    lean = np.outer(hessian.total - hessian.mass * edge / 2, edge)
     return hessian.gram - lean - lean.T
 
 
-def _factor(gram: Floats, diagonal: Floats) -> tuple[Floats, bool]:
-    """Cholesky's factor of `gram + diag(diagonal)`, with as much more as round-off calls for."""
-    noise = 1e-6 * np.abs(gram.diagonal()) + 1e-12
-    while True:
-        try:
-            factor: tuple[Floats, bool] = cho_factor(gram + np.diag(diagonal + noise))
-        except np.linalg.LinAlgError:
-            noise *= 10
-        else:
-            return factor
+def _factor(gram: Floats) -> Floats:
+    """Cholesky's factor, with as much added to the diagonal as round-off makes necessary."""
+    own = np.abs(gram.diagonal())
+    for noise in 10.0 ** np.arange(-6, 1):
+        np.fill_diagonal(gram, own * (1 + noise))
+        factor, failed = dpotrf(gram.T, lower=True)
+        if not failed:
+            return np.asarray(factor)
+    return np.diag(np.sqrt(own))

@@ -67,6 +67,9 @@ class NewtonSolver:
         self._damping_factor, self._gained = 1.0, 0.0
         self.damping = active.damping
         self._is_wide = active.block.is_wide(active.moments)
+        # The columns whose Hessian is formed.
+        self._formed = Block(active.block.dense) if self._is_wide else active.block
+        self._disjoint = 0 if self._is_wide else active.moments.disjoint
         self._last_band: tuple[Mask, Hessian] | None = None
         self._look()
 
@@ -162,9 +165,7 @@ class NewtonSolver:
         aim = self._sums(share)
         self._look()
         inner = self._step(band, *aim, damping=0.1 * self._damping_factor)[2]
-        if self._is_wide:
-            self.damping = None
-        elif self.damping is not None:
+        if self.damping is not None:
             # What was the band is now the nearest part of the damping.
             self.damping = (inner * factor + self.damping) * factor
 
@@ -199,12 +200,12 @@ class NewtonSolver:
         inner = self._band_hessian(band) * (1 / self.width)
         if not gradient.any():
             return 1.0, 0.0, inner
+        if self.damping is None:
+            self.damping = self._damping_hessian() + inner
         if self._is_wide:
             system = self._wide_system(band, inner, edge, _DAMPING * damping)
             step = system.direction(gradient, b, side, free)
         else:
-            if self.damping is None:
-                self.damping = self._damping_hessian(self.active.block, moments.disjoint) + inner
             hessian = self.damping * (_DAMPING * damping) + inner
             step = self._direction(hessian, gradient, edge, side, free)
 
@@ -255,23 +256,18 @@ class NewtonSolver:
     ) -> WideSystem:
         """A sample would miss the rare columns, so all rows damp those, on the diagonal alone."""
         block, weights = self.active.block, self.active.weights[band] / self.width
-        assert block.sparse is not None
-        if self.damping is None:
-            self.damping = self._damping_hessian(Block(block.dense), 0)
         diagonal = self._ridge + 1e-10 * (1 + inner.mass)
         diagonal[len(inner.gram) :] += damping * block.sparse_squares(self._nearness())
-        dense = self.damping * damping
-        return WideSystem(inner, block.sparse[band], weights, edge, diagonal, dense)
-
-    @property
-    def _is_precise(self) -> bool:
-        """Whether the Hessian needs double precision."""
-        return self.width * min(self.penalty, 1) < 1e-4
+        if len(band) < len(block) / 2:
+            block = block.take(band)
+        else:  # a copy would cost more than it saves
+            weights = np.bincount(band, weights, len(block))
+        assert self.damping is not None
+        return WideSystem(block, weights, edge, inner, self.damping * damping, diagonal)
 
     def _hessian(self, rows: Indices, weights: Floats) -> Hessian:
-        block = self.active.block
-        disjoint = block.sparse_width if self._is_wide else self.active.moments.disjoint
-        return Hessian.of(block, rows, weights, disjoint, self._is_precise)
+        precise = self.width * min(self.penalty, 1) < 1e-4
+        return Hessian.of(self._formed, rows, weights, self._disjoint, precise)
 
     def _band_hessian(self, band: Indices) -> Hessian:
         """That of the band's rows. Few of a wide band's change in a step, so it is updated."""
@@ -296,13 +292,13 @@ class NewtonSolver:
         weights[self.band] = 0
         return weights
 
-    def _damping_hessian(self, block: Block, disjoint: int) -> Hessian:
+    def _damping_hessian(self) -> Hessian:
         """That of a sample of those rows."""
-        weights, columns = self._nearness(), block.dense.shape[1] + block.sparse_width
-        size = 2 * (columns - disjoint) + 16 * disjoint + 200
+        weights, columns = self._nearness(), self._formed.dense.shape[1] + self._formed.sparse_width
+        size = 2 * (columns - self._disjoint) + 16 * self._disjoint + 200
         chance = chances(weights * self.active.reach**2, size)
         rows = systematic(chance)
-        return Hessian.of(block, rows, weights[rows] / chance[rows], disjoint, self._is_precise)
+        return self._hessian(rows, weights[rows] / chance[rows])
 
     def _line_search(self, change: Floats, slope: float, bend: float, longest: float) -> float:
         """Where the slope along a step, which is piecewise linear and rising, is near zero."""

@@ -16,7 +16,7 @@ Rule = Callable[[Floats, slice], Floats]
 FULL_WIDTH = 2.0  # of a band as wide as the margin itself, in which `b = 0` gives shares of one
 _MOST_CELLS = 12_000_000  # of features that are held whole: 48 MB
 _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, as dense ones are
-# A wide problem's hard margin: a narrower band is slow to reach, and gains less than rounding loses.
+# A wide problem's hard margin: a narrower band is slow to reach, and rounding undoes its gain.
 _WIDE_BAND = 0.03
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
 
