@@ -42,7 +42,7 @@ class WideSystem:
         self.width = width = len(dense.gram)
         self.damping = _centred(damping, edge[:width])
         self.gram = _centred(dense, edge[:width]) + self.damping + np.diag(diagonal[:width])
-        centring = edge[width:] * (dense.mass * edge[width:] - 2 * (weights @ rows.sparse))
+        centring = edge[width:] * (dense.mass * edge[width:] - 2 * rows.total(weights)[width:])
         sparse = np.abs(rows.sparse_squares(weights) + centring) + diagonal[width:]
         self.pivots = np.append(np.abs(self.gram.diagonal()), sparse)
 

@@ -255,13 +255,12 @@ class NewtonSolver:
         self, band: Indices, inner: Hessian, edge: Floats, damping: float
     ) -> WideSystem:
         """A sample would miss the rare columns, so all rows damp those, on the diagonal alone."""
-        block, weights = self.active.block, self.active.weights[band] / self.width
+        block, weights = self.active.block, np.zeros(len(self.margins))
+        weights[band] = self.active.weights[band] / self.width
         diagonal = self._ridge + 1e-10 * (1 + inner.mass)
         diagonal[len(inner.gram) :] += damping * block.sparse_squares(self._nearness())
-        if len(band) < len(block) / 2:
-            block = block.take(band)
-        else:  # a copy would cost more than it saves
-            weights = np.bincount(band, weights, len(block))
+        if len(band) < len(block) / 2:  # or else a copy costs more than it saves
+            block, weights = block.take(band), weights[band]
         assert self.damping is not None
         return WideSystem(block, weights, edge, inner, self.damping * damping, diagonal)
 
