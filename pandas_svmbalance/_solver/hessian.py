@@ -59,6 +59,11 @@ class Hessian:
     def __mul__(self, factor: float) -> "Hessian":
         return Hessian(*(factor * sums for sums in self._sums()))
 
+    def clear(self, at: int) -> None:
+        """Take out the curvature of one disjoint feature."""
+        level = at - len(self.gram)
+        self.links[level] = self.pivots[level] = self.total[at] = 0
+
     def solve(self, rights: Floats, edge: Floats, diagonal: Floats, free: Mask) -> Floats:
         """The steps, zero where not `free`, that this Hessian plus `diagonal` maps to `rights`."""
         # Subtracting `edge` would fill the disjoint block in, so it borders the system instead.

@@ -8,6 +8,8 @@ This is the primal SVM solver of Keerthi and DeCoste (2005) and Chapelle (2007),
 outside the band as Levenberg-Marquardt damping. Narrowing the band leads to the hard margin.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from .._core.partitions import least, systematic
@@ -16,6 +18,7 @@ from .._core.types import Floats, Indices, Mask
 from .active_set import ActiveSet
 from .conjugate import WideSystem
 from .hessian import Hessian
+from .levels import Levels
 from .problem import Block
 from .qp import MOST_UNKNOWNS, nonnegative
 
@@ -24,6 +27,7 @@ _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
 _MOST_STEPS = 60  # at one width; a handful is usual
 _UPDATED_FROM = 2_000  # rows in the band
 _DAMPING = 0.3  # the share of the Hessian that rows outside the band have, at first
+_FULL_LENGTH = 0.7  # of a step that nothing has cut short
 _GOOD_LENGTHS = 0.3, 2.0  # of a step, between which its quadratic model can be trusted
 
 
@@ -174,7 +178,7 @@ class NewtonSolver:
         if self._gained > self.active.most_gain:
             return 1.0, 0.0
         length, gain, _ = self._step(self.band, self.total, self.kept, self._damping_factor)
-        self._damping_factor *= 0.25 if length > 0.7 else 4.0 if length < 0.3 else 1.0
+        self._damping_factor *= 0.25 if length > _FULL_LENGTH else 4.0 if length < 0.3 else 1.0
         self._damping_factor = min(max(self._damping_factor, 1e-4), 1e6)
         if length < 0.25:
             self.damping = None  # rows that it does not know of blocked the step
@@ -209,9 +213,19 @@ class NewtonSolver:
             hessian = self.damping * (_DAMPING * damping) + inner
             step = self._direction(hessian, gradient, edge, side, free)
 
+        length, gain = self._move(step, edge, side)
+        if length < _FULL_LENGTH and self._levels is not None:
+            step = np.zeros(len(b))
+            step[-moments.disjoint :] = self._levels.steps(self.margins, self.width, self.kept)
+            self._move(step, edge, side)
+        return length, gain, inner
+
+    def _move(self, step: Floats, edge: Floats, side: Floats) -> tuple[float, float]:
+        """Search along a step. Gives the length taken, and the gain expected."""
+        b = self.b
         slope = float((self._ridge * (b - self._rest) - self.total + self.kept * edge) @ step)
         if not slope < 0:
-            return 0.0, np.inf, inner
+            return 0.0, np.inf
         closing = side * step < 0
         longest = float((-b[closing] / step[closing]).min(initial=1e3))
         change = float(edge @ step) - self.active.block.dot(step)
@@ -221,7 +235,14 @@ class NewtonSolver:
         self.b, self._gained = moved, self._gained - slope * length / 2
         self.margins = self.margins + length * change
         self._look()
-        return length, -slope * max(length, 1.0) / 2, inner
+        return length, -slope * max(length, 1.0) / 2
+
+    @cached_property
+    def _levels(self) -> Levels | None:
+        """The exact strata, unless a proximal term holds their multipliers back."""
+        count = self.active.moments.disjoint
+        is_exact = self.active.moments.is_equality & (self._ridge == 0)
+        return Levels(self.active) if count and is_exact[-count:].all() else None
 
     def _direction(
         self, hessian: Hessian, gradient: Floats, edge: Floats, side: Floats, free: Mask
@@ -232,6 +253,11 @@ class NewtonSolver:
         that hold them at zero.
         """
         b, diagonal = self.b, self._ridge + 1e-10 * (1 + hessian.mass)
+        if self._levels is not None and self._levels.is_capped(self.share):
+            # That stratum's multiplier now moves every other margin, and may have far to go.
+            at = len(hessian.gram) + self._levels.scarcest
+            hessian.clear(at)
+            diagonal[at] = 1e-6 * hessian.mass * edge[at] ** 2
         watched: Indices = np.empty(0, dtype=np.intp)
         for _ in range(12):
             pushes = (watched[:, None] == np.arange(len(b))) * side
