@@ -8,20 +8,21 @@ from .crossfit import cross_fitted
 from .fit import Fit
 from .flexible import flexible
 from .model import linear, unadjusted
+from .rare.effects import RareFit, less_rare_effects
 from .sample import Sample
 
 
 def fit_sample(sample: Sample, adjust: Adjust) -> Fit:
     _check_sizes(sample)
     if not isinstance(adjust, str):
-        return Fit(sample, cross_fitted(sample, adjust))
+        return RareFit.upon(Fit(sample, cross_fitted(sample, adjust)))
     if adjust == "none":
         return Fit(sample, unadjusted(sample))
     if adjust == "linear":
         _check_room(fit := Fit(sample, linear(sample)))
         return fit
-    model = flexible(sample, kernel=adjust == "kernel")
-    return Fit(sample.flattened(model.power), model)
+    model = flexible(less_rare_effects(sample), kernel=adjust == "kernel")
+    return RareFit.upon(Fit(sample.flattened(model.power), model))
 
 
 def _check_sizes(sample: Sample) -> None:

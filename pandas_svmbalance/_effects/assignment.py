@@ -15,6 +15,7 @@ from .._balance.regions.region import Region
 from .._balance.statistics import Balance
 from .._core.design import Design
 from .._core.types import Floats
+from .rare.sums import RareSums
 from .variables import Variables
 
 _RIDGE = 0.01  # keeps the slopes of the levels of a category finite
@@ -23,6 +24,7 @@ _RIDGE = 0.01  # keeps the slopes of the levels of a category finite
 class Assignment(NamedTuple):
     before: Balance
     regions: tuple[Region, ...]  # whose share differed between the arms
+    rare: RareSums | None = None
 
     def score(self, design: Design, variables: Variables, z: Floats) -> list[Floats]:
         """The slopes on `z` of the standardised score, unless the arms did not differ."""

@@ -25,6 +25,7 @@ def cross_fitted(sample: Sample, regressor: Regressor) -> Model:
     study, order, model = sample.study, sample.order, unadjusted(sample)
     _, centre, scale = sample.scaled
     variables = Variables.of(study, order, most=5 * MOST_LEVELS)
+    variables = variables.with_sums(sample.rare_sums, study, order)
     if not variables.count:
         return model
     x, y, seen = variables.on(study)(order).T, sample.outcome[order], sample.seen[order]

@@ -33,13 +33,15 @@ _DIGITS = 12  # of each arm's part in a mean, so that no risk leaks into an arm 
 class Fit:
     """A weighted ridge fit. Its design matrix is never held whole."""
 
-    def __init__(self, sample: Sample, model: Model) -> None:
+    def __init__(self, sample: Sample, model: Model, spent: float = 0.0) -> None:
+        """`spent` counts the degrees of freedom that the model's offset took."""
         self.sample, self.model, self.groups = sample, model, None
         self.centre, self.scale = sample.scaled[1:]
         gram, moment, total, self.average, self._by_arm, *by_group = self.sum(
             partial(_moments, model)
         )
-        self.problem = ridge.NormalEquations(gram, moment, float(total), sample.totals.seen.sum())
+        rows = sample.outcomes.size - spent
+        self.problem = ridge.NormalEquations(gram, moment, float(total), rows)
         if by_group:
             self.groups = Absorbed(model.group_penalty, *by_group)
             self.problem = self.groups.eliminate(self.problem)
@@ -76,8 +78,9 @@ class Fit:
     @cached_property
     def predictor(self) -> Predictor:
         """`linear`, but for a yes/no outcome whose risks the model keeps in bounds."""
-        sample = self.sample
-        if self.limits is None or sample.tally or not isinstance(self.model.exposure, ArmBasis):
+        # An offset's predictions are so noisy that truncating them would bias their mean.
+        is_line = self.sample.tally or self.model.offset is not None
+        if self.limits is None or is_line or not isinstance(self.model.exposure, ArmBasis):
             return self.linear
         (low, high), (weights, _, events) = self.limits, self._by_arm
         log_odds = LogOdds.around(events.sum() / weights.sum())

@@ -79,6 +79,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     study, exposure = sample.study, exposure_of(sample, bend=True)
     rows = sample.subsample(max(TUNING_ROWS, int(TUNING_SHARE * sample.totals.rows.sum())))
     variables = Variables.of(study, rows, absorb=MOST_LEVELS, most=5 * MOST_LEVELS)
+    variables = variables.with_sums(sample.rare_sums, study, rows)
     if assignment := sample.assignment:
         variables = variables.with_regions(assignment.regions, study, rows)
     z = variables.on(study)(rows)
@@ -89,7 +90,10 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     design = _Design(sample.scaled[0][rows])
     design.add(ridge.FREE, psi[exposure.free], 0.0)
     design.add(CURVE, psi[exposure.curved], 1.0)
-    design.add(LINES, z, len(z))
+    own, sums, regions = np.split(z, [len(variables.encoding), len(z) - len(variables.regions)])
+    design.add(LINES, own, len(z))
+    design.add(ridge.FREE, sums, 0.0)
+    design.add(LINES, regions, len(z))
     fit, intercepts = design.tune(3), Intercepts()
     if (effect := sample.design_effect(rows, z * design.residual(fit))) > 1:
         design.rows /= effect
@@ -105,7 +109,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         new = np.arange(len(z), len(z) + len(indices))
         variables, z = replace(variables, indices=indices), np.vstack([z, np.array(indices) @ z])
         terms += [term(0, line + 1) for line in new.tolist()]
-        design.add(LINES, intercepts.within(z[new]), design.penalty[-1])
+        design.add(LINES, intercepts.within(z[new]), design.penalty[-new[0] :].max() or 1.0)
         fit, by_promise = design.tune(0), np.append(new, by_promise)
     ranked = by_promise[:_SHAPED]
     shapes, values = Shapes.on(z, *candidate_shapes(z, ranked))

@@ -1,4 +1,4 @@
-"""An outcome model's terms and penalties, and the two models that need no tuning.
+"""An outcome model's terms and penalties, and the models that need no tuning.
 
     y = sum over terms of coefficient * exposure(treatment) * product of shapes(variables)
 
@@ -14,9 +14,10 @@ from .._core.errors import DataError
 from .._core.study import Study
 from .._core.types import Floats, Indices
 from .exposure import Exposure, exposure_of
+from .order import MOST_HELD
 from .sample import Sample
 from .terms import Shapes, products, term
-from .variables import Groups, Variables
+from .variables import MOST_LEVELS, Groups, Variables
 
 MOST_LINEAR_TERMS = 5_000  # their Gram matrix takes 200 MB
 
@@ -78,6 +79,20 @@ def unadjusted(sample: Sample) -> Model:
     return Model(exposure, np.array(list(map(term, exposure.free))), np.zeros(len(exposure.free)))
 
 
+def straight(sample: Sample) -> Model:
+    """A line in every variable, shrunk a little: quick, for a first look at what is left."""
+    study, rows, exposure = (
+        sample.study,
+        sample.subsample(MOST_HELD),
+        exposure_of(sample, bend=False),
+    )
+    variables = Variables.of(study, rows, absorb=MOST_LEVELS, most=5 * MOST_LEVELS)
+    variables = variables.with_sums(sample.rare_sums, study, rows)
+    terms = np.array([*map(term, exposure.free), *(term(0, x + 1) for x in range(variables.count))])
+    penalty = (terms[:, -1] > 0) * float(variables.count)
+    return Model(exposure, terms, penalty, variables, Shapes.lines(variables.count), 1.0)
+
+
 def _seen(part: Sample) -> tuple[Study, Indices]:
     return part.study, np.flatnonzero(part.seen)
 
@@ -86,6 +101,7 @@ def linear(sample: Sample) -> Model:
     """Least squares, with each covariate's slope free to change with the treatment."""
     exposure = exposure_of(sample, bend=False)
     variables = Variables.of_partitions(sample.study, sample.partitions.map(_seen), absorb=100)
+    variables = variables.with_each_rare(sample.study, sample.seen)
     if (count := len(exposure.free) * (variables.count + 1)) > MOST_LINEAR_TERMS:
         raise DataError(
             f'adjust="linear" would fit {count:,} coefficients, past the limit of '

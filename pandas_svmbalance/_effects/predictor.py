@@ -74,7 +74,10 @@ class Predictor:
     def under_each_arm(self, terms: Terms) -> Floats:
         """The rows' linear predictions."""
         slopes = self.model.exposure.table[self.model.exposures].T * self.coefficients
-        return self._unscaled(slopes @ terms.part, terms)
+        fitted = slopes @ terms.part
+        if self.model.offset is not None:
+            fitted += self.model.exposure.table.T @ self.model.offset[:, terms.rows]
+        return self._unscaled(fitted, terms)
 
     def __call__(self, terms: Terms) -> Floats:
         """The rows' fitted outcomes, under the treatment that each had."""

@@ -46,12 +46,19 @@ class Sample:
     time: Floats | None = None  # each row's follow-up
     tally: Tally | None = None
     corrects_leverage: bool = True  # in its robust errors
+    rare_means: Floats | None = None  # the target's, if it is more than these rows
     parts: "Partitions[Sample] | None" = None
     given_totals: Totals | None = None  # those of all the rows, if they are known already
 
     @property
     def partitions(self) -> "Partitions[Sample]":
         return local([self]) if self.parts is None else self.parts
+
+    @property
+    def rare_sums(self) -> Floats | None:
+        """The slopes of the sums that stand for any rare indicators."""
+        rare = self.assignment and self.assignment.rare
+        return rare.slopes if rare else None
 
     def _changed(self, change: Callable[["Sample"], "Sample"]) -> "Sample":
         """With the same change to the rows that it holds and to every partition."""

@@ -29,7 +29,7 @@ class Sampler:
     @cached_property
     def _shares(self) -> TargetShares:
         parts = local([self.study]) if self.parts is None else self.parts
-        return TargetShares.of(self.study, parts, self.assignment.before, self.strata_shares)
+        return TargetShares.of(self.study, parts, self.assignment, self.strata_shares)
 
     @cached_property
     def _plain(self) -> Floats:
@@ -61,10 +61,11 @@ class Sampler:
     def sample(self, hashes: Hashes, outcome: Floats, time: Floats | None = None) -> Sample:
         share, spread = self._target, self._spread(is_calibrated=True)
         strata = stratum_weights(self.study, self._plain, ~np.isnan(outcome))
-        order = row_order(hashes, outcome)
+        order, rare = row_order(hashes, outcome), self.assignment.rare
+        means = rare.means if rare and self.study.design.target.may_drift else None
         return Sample(
             self.study, outcome, order, share, self.clusters, spread, strata, self.assignment,
-            outside=self._outside(1.0), time=time,
+            outside=self._outside(1.0), time=time, rare_means=means,
         )  # fmt: skip
 
     def partitioned(self, hashes: Partitions[Hashes], outcome: Partitions[Floats]) -> Sample:

@@ -16,12 +16,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._balance.statistics import Balance
 from .._core.partitions import LocalPartitions, Partitions, partition
 from .._core.study import Study
 from .._core.types import Floats, Indices
 from .._features.encoding import Encoding
-from .variables import MOST_LEVELS
+from .assignment import Assignment
+from .variables import MOST_LEVELS, Sums
 
 _MOST_TILT = 0.25  # the variance of the change, past which it costs a fifth of the effective rows
 
@@ -43,14 +43,18 @@ class _Sums(NamedTuple):
 
 
 class _Gaps(NamedTuple):
-    """How far a row is from the population: in each term, and then in each number's square."""
+    """How far a row is from the population: in each term and sum, then in each number's square."""
 
     encoding: Encoding
+    sums: Sums | None  # of rare indicators, which are too many to calibrate one by one
     numbers: Indices
     variances: Floats
 
     @classmethod
-    def of(cls, study: Study, before: Balance) -> "_Gaps":
+    def of(cls, study: Study, assignment: Assignment) -> "_Gaps":
+        before, rare, sums = assignment.before, assignment.rare, None
+        if rare and study.design.target.may_drift:
+            sums = Sums(rare.slopes, rare.means @ rare.slopes, np.abs(rare.slopes).max(axis=0))
         owners = [term.covariate for term in before.terms] * study.design.target.may_drift
         used = [
             at
@@ -63,12 +67,15 @@ class _Gaps(NamedTuple):
             np.where(scale > 0, scale, 1.0),
             np.flatnonzero([not t.binary for t in terms]),
         )
-        return cls(Encoding(terms, centres, scale), numbers, (variances / scale**2)[numbers])
+        return cls(Encoding(terms, centres, scale), sums, numbers, (variances / scale**2)[numbers])
 
     def runs(self, study: Study) -> LocalPartitions[tuple[slice, Floats]]:
         def gaps(run: slice) -> tuple[slice, Floats]:
-            z = self.encoding.standard(study, run)
-            return run, np.vstack([z, z[self.numbers] ** 2 - self.variances[:, None]])
+            z, sums = (
+                self.encoding.standard(study, run),
+                [self.sums(study, run)] if self.sums else [],
+            )
+            return run, np.vstack([z, *sums, z[self.numbers] ** 2 - self.variances[:, None]])
 
         return partition(len(study), 4 * len(self.encoding) + 2).map(gaps)
 
@@ -88,11 +95,11 @@ class TargetShares:
         cls,
         study: Study,
         parts: Partitions[Study],
-        before: Balance,
+        assignment: Assignment,
         strata_shares: tuple[float, ...],
     ) -> Self:
         """`study` has the columns of all the `parts`."""
-        found = cls(strata_shares, _Gaps.of(study, before))
+        found = cls(strata_shares, _Gaps.of(study, assignment))
         sums = parts.map(partial(cls._sums, found)).reduce(_Sums.merged)
         effective = sums.weight**2 / sums.squares
         return replace(found, total=sums.weight, effective_rows=effective, tilt=found._tilt(sums))
@@ -113,11 +120,11 @@ class TargetShares:
         return self.plain(study) * (1 + change)
 
     def _sums(self, study: Study) -> _Sums:
-        weights, count = self.plain(study), len(self.gaps.encoding)
+        weights, squared = self.plain(study), len(self.gaps.numbers)
 
         def sums(run: tuple[slice, Floats]) -> _Sums:
             own, gaps = weights[run[0]], run[1]
-            z, rooted = gaps[:count], gaps * np.sqrt(own)
+            z, rooted = gaps[: len(gaps) - squared], gaps * np.sqrt(own)
             plain = np.array([z.sum(axis=1), np.einsum("ij,ij->i", z, z)])
             ends = z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)
             weight, squares = float(own.sum()), float(own @ own)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from .._balance.regions.region import Region
 from .._core.partitions import Partitions, local
 from .._core.study import Column, Study
-from .._core.types import Floats, Indices, Rows
-from .._features.encoding import Encoding
+from .._core.types import Floats, Indices, Mask, Rows
+from .._features.encoding import Encoding, indicators
 from .._features.terms import Term
 from .totals import Spread
 
@@ -31,15 +32,32 @@ class Groups(NamedTuple):
         return study.columns[self.column].values.astype(np.intp) + 1
 
 
+class Sums(NamedTuple):
+    """Standardised sums of the rare indicators."""
+
+    slopes: Floats | sparse.csr_array  # a row for each indicator
+    centre: Floats
+    scale: Floats
+
+    def __call__(self, study: Study, rows: Rows) -> Floats:
+        assert study.rare
+        sums = study.rare.matrix[rows] @ self.slopes
+        return ((sums.toarray() if sparse.issparse(sums) else sums) - self.centre).T / self.scale[
+            :, None
+        ]
+
+
 @dataclass(frozen=True)
 class Variables:
     """A row for each number, each gap in one and each level of a category.
 
-    Then come the indicators of any `regions`, and then any `indices`, which are sums of the rest.
+    Then come any sums of `rare` indicators, the indicators of any `regions`, and last any
+    `indices`, which are sums of the rest.
     """
 
     encoding: Encoding
     groups: Groups | None
+    rare: Sums | None = None
     regions: tuple[tuple[Region, float], ...] = ()  # each with its share of the rows
     indices: tuple[Floats, ...] = ()  # the slopes of each
 
@@ -73,6 +91,24 @@ class Variables:
         terms, centre, scale = zip(*found, strict=True) if found else ((), (), ())
         return cls(Encoding(terms, centre, scale), groups)
 
+    def with_sums(self, slopes: Floats | None, study: Study, rows: Indices) -> Self:
+        """With those of these sums of any rare indicators that vary."""
+        if slopes is None or not study.rare or not len(rows):
+            return self
+        sums = study.rare.matrix[rows] @ slopes
+        varies = np.ptp(sums, axis=0) > 1e-9 * np.abs(slopes).max(axis=0)
+        sums, slopes = sums[:, varies], slopes[:, varies]
+        return replace(self, rare=Sums(slopes, sums.mean(axis=0), sums.std(axis=0)))
+
+    def with_each_rare(self, study: Study, seen: Mask) -> Self:
+        """With every rare indicator that varies in these rows."""
+        if not study.rare:
+            return self
+        shares = seen.astype(float) @ study.rare.matrix / seen.sum()
+        used = np.flatnonzero((shares > 0) & (shares < 1))
+        slopes, shares = indicators(used, len(shares)).T.tocsr(), shares[used]
+        return replace(self, rare=Sums(slopes, shares, np.sqrt(shares * (1 - shares))))
+
     def with_regions(self, regions: Sequence[Region], study: Study, rows: Indices) -> Self:
         part = study.take(rows) if regions else study
         shares = [(region, float(region.mask(part).mean())) for region in regions[:_MOST_REGIONS]]
@@ -80,7 +116,8 @@ class Variables:
 
     @property
     def count(self) -> int:
-        return len(self.encoding) + len(self.regions) + len(self.indices)
+        sums = len(self.rare.centre) if self.rare else 0
+        return len(self.encoding) + sums + len(self.regions) + len(self.indices)
 
     def on(self, study: Study) -> Callable[[Rows], Floats]:
         """Their values, as a function of the study's rows."""
@@ -88,6 +125,8 @@ class Variables:
 
         def values(rows: Rows) -> Floats:
             z = self.encoding.standard(study, rows)
+            if self.rare:
+                z = np.vstack([z, self.rare(study, rows)])
             if masks:
                 z = np.vstack([z, *((mask[rows] - p) / np.sqrt(p * (1 - p)) for mask, p in masks)])
             return np.vstack([z, np.array(self.indices) @ z]) if self.indices else z

@@ -23,6 +23,7 @@ from . import freedom
 from .fit import Fit
 from .omitted import omitted_bias
 from .predictor import Terms
+from .rare.effects import RareFit
 
 _SINGLE = 100_000  # cells from which leverages are found in single precision
 _SEARCH_COST = 2  # further degrees of freedom that a term costs for having been picked
@@ -71,6 +72,10 @@ class _Estimator:
         if fit.groups:
             self.wanted -= np.outer(psi[0], fit.groups.terms @ fit.groups.share)
         self.direction = self.wanted @ fit.ridge.root.T @ fit.ridge.root
+        self.rare = fit if isinstance(fit, RareFit) else None
+        self.balancing = self.rare and self.rare.balancing(psi, self.direction)
+        if self.balancing:
+            self.direction = self.direction + self.balancing.direction
         free = len(fit.model.exposure.free)
         self._free_root = inverse_root(fit.problem.gram[:free, :free], np.full(free, 1e-12))
 
@@ -84,6 +89,8 @@ class _Estimator:
         if groups := self.groups:
             design, y = design - groups.terms[:, at], y - groups.y[at]
             lift = np.outer(self.psi[0], groups.share[at] / groups.mass[at])
+        if self.balancing:
+            lift = lift + self.balancing.lift[:, rows]
         unit = self.direction @ design + lift
         gamma, residual = unit * sample.weights[rows], y - self.linear.coefficients @ design
         influence = _Influence(gamma * residual, abs(gamma), gamma * unit, departure)
@@ -112,7 +119,7 @@ class _Estimator:
 class _Units(NamedTuple):
     numbers: Rows
     influence: _Influence
-    # In the model, the treatment's own terms and the groups' intercepts.
+    # In the model, the treatment's own terms, the groups' intercepts and the rare indicators.
     leverages: Sequence[Numbers]
     df_sums: Callable[[Floats], list[Floats]]  # given one less each unit's leverage
 
@@ -122,7 +129,8 @@ def _hc2(estimator: _Estimator, terms: Terms) -> _Units:
     design, _, _, influence = estimator.influence(terms)
     groups, weights = estimator.groups, terms.sample.weights[terms.rows]
     absorbed = weights / groups.mass[terms.groups] if groups else 0.0
-    leverages = [*weights * estimator.leverages(design), absorbed]
+    rare = estimator.rare.leverage[terms.rows] if estimator.rare else 0.0
+    leverages = [*weights * estimator.leverages(design), absorbed, rare]
     return _Units(terms.rows, influence, leverages, partial(freedom.row_sums, influence.size))
 
 
@@ -135,12 +143,14 @@ def _cr2(estimator: _Estimator, terms: Terms) -> _Units:
     total = partial(np.add.reduceat, indices=starts, axis=-1)
     noise, size, exposed, departure = map(total, influence)
     departure /= np.sqrt(1 - total(sample.target[terms.rows]).clip(max=_LARGEST_SHARE))
-    hidden, factors = np.zeros((3, len(gamma), len(starts))), []
+    hidden, factors = np.zeros((4, len(gamma), len(starts))), []
     for at, weights in enumerate(gamma):
         hidden[:2, at] = estimator.leverages(summed := total(design * weights))
         factors.append(estimator.root[:_LEADING] @ summed)
         if groups and terms.groups is not None:
             hidden[2, at] = groups.hidden_noise(weights, terms.groups, starts)
+        if estimator.rare:
+            hidden[3, at] = estimator.rare.hidden_noise(weights, terms.rows, starts)
     hidden /= np.maximum(exposed, 1e-300)
     seen = sample.seen[terms.rows] * 1.0
     moments = total(np.array([seen, seen * residual, seen * residual**2]))
@@ -157,7 +167,8 @@ def _penalty_bias(fit: Fit, estimator: _Estimator) -> Floats:
     if groups := fit.groups:
         missed = np.outer(estimator.psi[0], groups.share / groups.mass) - direction @ groups.terms
         bias += fit.model.group_penalty * (missed**2).sum(axis=1)
-    return bias * fit.ridge.variance * fit.model.design_effect * fit.model.tuned
+    bias *= fit.ridge.variance * fit.model.design_effect * fit.model.tuned
+    return bias + estimator.balancing.bias if estimator.balancing else bias
 
 
 def robust_errors(
@@ -179,12 +190,13 @@ def _errors(fit: Fit, estimator: _Estimator, keep: bool) -> Errors:
     picked = _SEARCH_COST * fit.model.found * fit.model.design_effect / spare
 
     def sums(terms: Terms) -> list[Floats]:
-        units, influence, (leverage, fixed, absorbed), df_sums = units_of(estimator, terms)
+        units, influence, (leverage, fixed, absorbed, rare), df_sums = units_of(estimator, terms)
         noise, _, exposed, departure = influence
-        exact = leverage + absorbed > _EXACT_FIT  # such a unit is given the average noise
-        room = shrunk = np.where(exact, 1.0, 1 - leverage - absorbed)
+        left = 1 - np.minimum(rare, _EXACT_FIT)  # the other terms take their part of this
+        exact = (1 - leverage - absorbed) * left <= 1 - _EXACT_FIT  # it is given the average noise
+        room = shrunk = np.where(exact, 1.0, (1 - leverage - absorbed) * left)
         if is_tuned:  # HC2 becomes HC3 for the terms that were tuned to these outcomes
-            shrunk = room * room / np.clip(1 - fixed - absorbed, room, 1.0)
+            shrunk = room * room / np.clip((1 - fixed - absorbed) * left, room, 1.0)
         inflation = np.sqrt((1 + picked) / shrunk) if terms.sample.corrects_leverage else 1.0
         scores = noise * inflation + departure
         if kept is not None:

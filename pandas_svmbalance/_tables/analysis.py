@@ -18,6 +18,7 @@ from .._effects.assignment import Assignment
 from .._effects.comparison import ArmComparison, Comparison, DoseSlope
 from .._effects.determined import determining_covariates
 from .._effects.estimator import Estimator, WholeTable
+from .._effects.rare.sums import RareSums
 from .._effects.sample import Sample
 from .._effects.sampler import Sampler
 from .._input.groupings import read_clusters
@@ -51,7 +52,9 @@ class Analysis:
         self.missing = option("missing", missing, get_args(Missing))
         inference = option("inference", inference, get_args(Inference))
         self.comparison = _comparison(self.design, reference, inference)
-        assignment = Assignment(record.before, record.regions)
+        assignment = Assignment(
+            record.before, record.regions, RareSums.of(self.study, record.before)
+        )
         self.sampler = Sampler(
             self.study,
             assignment,

@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ..._core.follow_up import CENSORED, FollowUp
+from ..._core.follow_up import CENSORED, EVENT, FollowUp
 from ..._core.partitions import partition, rows_by_code
 from ..._core.types import Floats, Indices
+from ..rare.effects import held_out_index
 from ..sample import Sample
 from ..variables import MOST_LEVELS, Variables
 from .cox import Cox
@@ -51,6 +52,7 @@ class Censoring:
         """Each row's log hazard of being censored; None unless it varies beyond chance."""
         study = self.sample.study
         variables = Variables.of(study, rows[:_MOST_CELLS], most=MOST_LEVELS)
+        variables = variables.with_sums(self.sample.rare_sums, study, rows[:_MOST_CELLS])
         doses = study.design.kind.exposures(study.treatment)
         doses = (doses - doses.mean(axis=1, keepdims=True)) / doses.std(axis=1, keepdims=True)
         numbers = [at for at, term in enumerate(variables.encoding.terms) if not term.binary]
@@ -67,10 +69,34 @@ class Censoring:
         time, status = self.follow_up.take(some)
         if not width or np.count_nonzero(status == CENSORED) < _FEWEST_CENSORED:
             return None
-        fit = Cox(terms(some), time, status == CENSORED, np.ones(len(some)), float(width))
-        if special.chdtrc(fit.freedom, fit.statistic) > FALSE_ALARMS:
-            return None
-        return partition(len(rows), width).per_row(lambda run: fit.beta @ terms(rows[run]))
+        fit, score = (
+            Cox(terms(some), time, status == CENSORED, np.ones(len(some)), float(width)),
+            None,
+        )
+        if special.chdtrc(fit.freedom, fit.statistic) <= FALSE_ALARMS:
+            score = partition(len(rows), width).per_row(lambda run: fit.beta @ terms(rows[run]))
+        return self._with_rare(rows, score)
+
+    def _with_rare(self, rows: Indices, score: Floats | None) -> Floats | None:
+        """The score, and what any rare indicators add to it beyond chance.
+
+        They enter by how they go with being censored, and with the event.
+        """
+        if not (rare := self.sample.study.rare):
+            return score
+        (time, status), ones = self.follow_up.take(rows), rare.matrix[rows]
+        if not (status == EVENT).any():
+            return score
+        known, weights = np.array([0 * time if score is None else score]), np.ones(len(rows))
+        fits = [Cox(known, time, status == each, weights, 1.0) for each in (CENSORED, EVENT)]
+        found = [held_out_index(ones, fit.residuals) for fit in fits]
+        if not (indices := [index / index.std() for index in found if index is not None]):
+            return score
+        terms = np.vstack([known, *indices])
+        fit = Cox(terms, time, status == CENSORED, weights, 1.0)
+        # Each pair of holders counts twice in an index, which doubles its statistic.
+        gain = max(fit.statistic - fits[0].statistic, 0) / 2
+        return fit.beta @ terms if special.chdtrc(len(indices), gain) <= FALSE_ALARMS else score
 
     def strata(self, arm: int, horizon: float) -> list[Indices]:
         """An arm's rows by score. A stratum in which too few reach the horizon joins the next."""
