@@ -8,7 +8,7 @@ from .crossfit import cross_fitted
 from .fit import Fit
 from .flexible import flexible
 from .model import linear, unadjusted
-from .rare.effects import RareFit, less_rare_effects
+from .rare.fit import RareFit, less_rare_effects
 from .sample import Sample
 
 

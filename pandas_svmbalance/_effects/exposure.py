@@ -8,7 +8,6 @@ import numpy as np
 
 from .._core.treatment import Arms
 from .._core.types import Floats, Indices, Values
-from .order import MOST_HELD
 from .sample import Sample
 
 MOST_KNOTS = 16  # the penalty, not their number, sets the smoothness
@@ -92,7 +91,7 @@ def exposure_of(sample: Sample, *, bend: bool) -> Exposure:
     design, totals = sample.study.design, sample.totals
     if isinstance(design.kind, Arms):
         return ArmBasis(totals.seen)
-    treatment = sample.study.treatment[sample.subsample(MOST_HELD)]
+    treatment = sample.study.treatment[sample.subsample()]
     ranks = np.linspace(0, len(treatment) - 1, min(len(treatment), _MOST_DOSES))
     doses = np.sort(treatment)[np.rint(ranks).astype(np.intp)]
     doses[[0, -1]] = totals.treatment.low, totals.treatment.high

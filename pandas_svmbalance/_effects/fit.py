@@ -37,9 +37,7 @@ class Fit:
         """`spent` counts the degrees of freedom that the model's offset took."""
         self.sample, self.model, self.groups = sample, model, None
         self.centre, self.scale = sample.scaled[1:]
-        gram, moment, total, self.average, self._by_arm, *by_group = self.sum(
-            partial(_moments, model)
-        )
+        gram, moment, total, self.average, self._by_arm, *by_group = self.sum(_moments)
         rows = sample.outcomes.size - spent
         self.problem = ridge.NormalEquations(gram, moment, float(total), rows)
         if by_group:
@@ -102,8 +100,8 @@ class Fit:
         return self.scale * effects @ psi + self.centre * psi[0]
 
 
-def _moments(model: Model, terms: Terms) -> list[ArrayLike]:
-    sample, rows, groups, _, part, design, y = terms
+def _moments(terms: Terms) -> list[ArrayLike]:
+    sample, rows, design, y = terms.sample, terms.rows, terms.design, terms.y
     weights, target, outcome = sample.weights[rows], sample.target[rows], sample.outcome[rows]
     rooted = design if (weights == 1).all() else design * np.sqrt(weights)
     arm = sample.study.design.kind.groups(sample.study.treatment[rows])
@@ -111,9 +109,9 @@ def _moments(model: Model, terms: Terms) -> list[ArrayLike]:
     values = 1.0, np.where(sample.seen[rows], outcome, 0.0), outcome == sample.outcomes.high
     by_arm = [np.bincount(arm, weights * each, len(sample.totals.rows)) for each in values]
     gram, moment, total = rooted @ rooted.T, design @ (weights * y), weights @ y**2
-    sums: list[ArrayLike] = [gram, moment, total, part @ target, by_arm]
-    if groups is not None and model.groups:
-        sums += Absorbed.sums(groups, model.groups.size, design, y, weights, target)
+    sums: list[ArrayLike] = [gram, moment, total, terms.part @ target, by_arm]
+    if terms.groups is not None and (groups := terms.model.groups):
+        sums += Absorbed.sums(terms.groups, groups.size, design, y, weights, target)
     return sums
 
 

@@ -32,6 +32,7 @@ _SHAPED, _SQUARED, _PAIRED = 60, 30, 6
 # Terms: a fit's time is quadratic in them.
 _MOST_SLOPES, _MOST_HINGES, _MOST_FREQUENCIES = 60, 200, 150
 TUNING_ROWS, TUNING_SHARE = 5_000, 0.02  # of the sample, whichever is more, up to `MOST_HELD`
+_ROWS_PER_FREE_SUM = 25  # of rare indicators: on fewer rows, it is shrunk like any other line
 _INDEX_SIGNAL = 3.0  # how many times the variance of its own noise a linear prediction needs
 # Smoothing a curve less than is best for prediction keeps its intervals honest.
 _UNDERSMOOTH = 0.25
@@ -92,7 +93,8 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
     design.add(CURVE, psi[exposure.curved], 1.0)
     own, sums, regions = np.split(z, [len(variables.encoding), len(z) - len(variables.regions)])
     design.add(LINES, own, len(z))
-    design.add(ridge.FREE, sums, 0.0)
+    is_free = len(rows) >= _ROWS_PER_FREE_SUM * len(sums)
+    design.add(ridge.FREE if is_free else LINES, sums, 0.0 if is_free else len(z))
     design.add(LINES, regions, len(z))
     fit, intercepts = design.tune(3), Intercepts()
     if (effect := sample.design_effect(rows, z * design.residual(fit))) > 1:

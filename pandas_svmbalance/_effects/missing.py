@@ -22,7 +22,6 @@ from .._core.ridge import FREE, NormalEquations
 from .._core.treatment import TreatmentKind
 from .._core.types import Floats, Indices, Mask, Values
 from .._features.terms import MISSING
-from .order import MOST_HELD
 from .sample import Sample
 from .variance import Errors
 
@@ -122,7 +121,7 @@ def _regression(
         at for at, t in enumerate(before.terms) if t.covariate in gapped and t.level == MISSING
     ]
     widths = [each.slopes.shape[1] for each in selections]
-    rows = sample.subsample(MOST_HELD)
+    rows = sample.subsample()
     rows = rows[sample.study.groups[rows] == group]
     rows = rows[_fullest(np.array([sample.study.columns[at].missing[rows] for at in gapped]))]
     rows = rows[: affordable_rows(len(terms) + sum(widths), len(sample.study.design.kind.names))]

@@ -14,7 +14,6 @@ from .._core.errors import DataError
 from .._core.study import Study
 from .._core.types import Floats, Indices
 from .exposure import Exposure, exposure_of
-from .order import MOST_HELD
 from .sample import Sample
 from .terms import Shapes, products, term
 from .variables import MOST_LEVELS, Groups, Variables
@@ -83,7 +82,7 @@ def straight(sample: Sample) -> Model:
     """A line in every variable, shrunk a little: quick, for a first look at what is left."""
     study, rows, exposure = (
         sample.study,
-        sample.subsample(MOST_HELD),
+        sample.subsample(),
         exposure_of(sample, bend=False),
     )
     variables = Variables.of(study, rows, absorb=MOST_LEVELS, most=5 * MOST_LEVELS)

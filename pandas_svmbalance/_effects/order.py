@@ -35,9 +35,9 @@ def _tie_keys(hashes: Hashes, outcome: Floats) -> Hashes:
     return keys
 
 
-def quotas(sizes: Indices, most: int) -> Indices:
+def quotas(sizes: Indices, most: int | None = None) -> Indices:
     """How many rows of groups of these sizes make a subsample that spares the small ones."""
-    most = min(most, MOST_HELD)
+    most = min(most or MOST_HELD, MOST_HELD)
     if sizes.sum() <= most:
         return sizes
     return np.maximum(sizes * most // sizes.sum(), most // (2 * len(sizes)))

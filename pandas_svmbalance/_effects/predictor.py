@@ -14,20 +14,30 @@ from .._core.types import Floats, Indices, Rows
 from .model import Model
 from .risks import LogOdds
 from .sample import Sample
+from .terms import scaled_rows
 
 _LEAST_WIDTH = 32  # terms: a small model's other arrays weigh as much as these would
 
 
-class Terms(NamedTuple):
+@dataclass
+class Terms:
     """A model's terms on a run of one partition's rows."""
 
+    model: Model
     sample: Sample  # the partition
     rows: Rows
     groups: Indices | None  # of these rows, for intercepts
     psi: Floats  # the treatment's functions
     part: Floats  # each term's function of the covariates
-    design: Floats  # that, times its function of the treatment
     y: Floats  # standardised, and less any offset
+    _design: Floats | None = None
+
+    @property
+    def design(self) -> Floats:
+        """`part`, times each term's function of the treatment."""
+        if self._design is None:  # a cached_property would make the threads wait for each other
+            self._design = scaled_rows(self.part.copy(), self.psi, self.model.exposures)
+        return self._design
 
 
 def terms_of(model: Model, sample: Sample, rows: Indices | None = None) -> LocalPartitions[Terms]:
@@ -42,11 +52,9 @@ def terms_of(model: Model, sample: Sample, rows: Indices | None = None) -> Local
         own = run if rows is None else rows[run]
         psi, outcome = model.exposure(take(study.treatment, own)), take(y, own)
         part = model.covariate_part(variables(own) if variables else np.empty((0, len(outcome))))
-        design = psi.take(model.exposures, axis=0)
-        design *= part
         if model.offset is not None:
             outcome = outcome - np.einsum("ij,ij->j", model.offset[:, own], psi)
-        return Terms(sample, own, None if codes is None else codes[own], psi, part, design, outcome)
+        return Terms(model, sample, own, None if codes is None else codes[own], psi, part, outcome)
 
     width = 2 * max(len(model.penalty), _LEAST_WIDTH)
     return partition(len(study if rows is None else rows), width, units).map(terms)

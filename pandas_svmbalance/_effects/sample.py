@@ -180,9 +180,12 @@ class Sample:
             effect *= float(np.clip(ratios.mean(), 1, len(rows) / (units.max() + 1)))
         return effect
 
-    def subsample(self, most: int) -> Indices:
-        """Up to `most` rows that have an outcome, in a fixed order, sparing the small arms."""
+    def subsample(self, most: int | None = None) -> Indices:
+        """Up to `most` rows that have an outcome, in a fixed order, sparing the small arms.
+
+        By default, and at most, they are as many as any sample holds.
+        """
         rows = self.order[self.seen[self.order]]
-        if (counts := quotas(self.totals.seen, most)).sum() == len(rows) <= most:
+        if np.array_equal(counts := quotas(self.totals.seen, most), self.totals.seen):
             return rows
         return rows[first_of_each(self.study.groups[rows], counts)]

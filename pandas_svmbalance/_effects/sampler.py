@@ -10,7 +10,7 @@ from .._core.study import Study, stack
 from .._core.types import Floats, Hashes, Indices, Inference, Mask
 from .._matching.result import OutsideFacts
 from .assignment import Assignment
-from .order import MOST_HELD, first_rows, quotas, row_order
+from .order import first_rows, quotas, row_order
 from .sample import Sample
 from .target import TargetShares
 from .totals import Totals
@@ -81,7 +81,7 @@ class Sampler:
             return Sample(study, y, order, share, None, spread, given_totals=totals)
 
         keyed = self.parts.map(lambda study, *own: (*own, study.groups), hashes, outcome)
-        first = first_rows(keyed, int(totals.rows.sum()), quotas(totals.seen, MOST_HELD))
+        first = first_rows(keyed, int(totals.rows.sum()), quotas(totals.seen))
         places = rows_by_code(first.partition, len(self.parts))
         taken = self.parts.map(Study.take, [first.position[own] for own in places])
         study = stack(list(taken)).take(np.argsort(np.concatenate(places)))

@@ -9,7 +9,6 @@ The kept rows may drift from it within the tolerance, and lose some of its tails
 change an effect that varies.
 """
 
-import operator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -26,20 +25,43 @@ from .variables import MOST_LEVELS, Sums
 _MOST_TILT = 0.25  # the variance of the change, past which it costs a fifth of the effective rows
 
 
-class _Sums(NamedTuple):
-    rows: int
+class _Moments(NamedTuple):
+    """Of the gaps in some rows: their means, and their sums of products about those."""
+
     weight: float
+    means: Floats
+    products: Floats
+
+    def merged(self, other: "_Moments") -> "_Moments":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, step = self.weight + other.weight, other.means - self.means
+        part = other.weight / weight
+        between = (np.outer if self.products.ndim == 2 else np.multiply)(step, step)
+        products = self.products + other.products + self.weight * part * between
+        return _Moments(weight, self.means + part * step, products)
+
+
+class _Sums(NamedTuple):
     squares: float  # of the weights
-    weighted: Floats  # of each gap
-    products: Floats  # weighted too
-    plain: Floats  # of each term's gap, and of its square
-    low: Floats
-    high: Floats
+    weighted: _Moments
+    plain: _Moments  # unweighted, and only of each gap with itself
+
+    @classmethod
+    def of(cls, gaps: Floats, weights: Floats) -> "_Sums":
+        # Taking the first row out leaves a constant with a variance of exactly zero.
+        rows, total, first = len(weights), float(weights.sum()), gaps[:, :1].sum(axis=1)
+        gaps = gaps - first[:, None]
+        means, plain = gaps @ weights / (total or 1.0), gaps.sum(axis=1) / (rows or 1)
+        squares = np.einsum("ij,ij->i", gaps, gaps) - rows * plain**2
+        gaps -= means[:, None]
+        gaps *= np.sqrt(weights)
+        weighted = _Moments(total, first + means, gaps @ gaps.T)
+        return cls(float(weights @ weights), weighted, _Moments(rows, first + plain, squares))
 
     def merged(self, other: "_Sums") -> "_Sums":
-        added = map(operator.add, self[:-2], other[:-2])
-        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return _Sums._make([*added, *ends])
+        moments = self.weighted.merged(other.weighted), self.plain.merged(other.plain)
+        return _Sums(self.squares + other.squares, *moments)
 
 
 class _Gaps(NamedTuple):
@@ -63,18 +85,14 @@ class _Gaps(NamedTuple):
         ]
         centres, variances = before.moments[:, used] if used else np.empty((2, 0))
         scale, terms = np.sqrt(before.overall_variance[used]), [before.terms[at] for at in used]
-        scale, numbers = (
-            np.where(scale > 0, scale, 1.0),
-            np.flatnonzero([not t.binary for t in terms]),
-        )
+        scale = np.where(scale > 0, scale, 1.0)
+        numbers = np.flatnonzero([not term.binary for term in terms])
         return cls(Encoding(terms, centres, scale), sums, numbers, (variances / scale**2)[numbers])
 
     def runs(self, study: Study) -> LocalPartitions[tuple[slice, Floats]]:
         def gaps(run: slice) -> tuple[slice, Floats]:
-            z, sums = (
-                self.encoding.standard(study, run),
-                [self.sums(study, run)] if self.sums else [],
-            )
+            z = self.encoding.standard(study, run)
+            sums = [self.sums(study, run)] if self.sums else []
             return run, np.vstack([z, *sums, z[self.numbers] ** 2 - self.variances[:, None]])
 
         return partition(len(study), 4 * len(self.encoding) + 2).map(gaps)
@@ -101,8 +119,8 @@ class TargetShares:
         """`study` has the columns of all the `parts`."""
         found = cls(strata_shares, _Gaps.of(study, assignment))
         sums = parts.map(partial(cls._sums, found)).reduce(_Sums.merged)
-        effective = sums.weight**2 / sums.squares
-        return replace(found, total=sums.weight, effective_rows=effective, tilt=found._tilt(sums))
+        total, tilt = sums.weighted.weight, found._tilt(sums)
+        return replace(found, total=total, effective_rows=total**2 / sums.squares, tilt=tilt)
 
     def plain(self, study: Study) -> Floats:
         """The target's rows, by their weights."""
@@ -120,31 +138,21 @@ class TargetShares:
         return self.plain(study) * (1 + change)
 
     def _sums(self, study: Study) -> _Sums:
-        weights, squared = self.plain(study), len(self.gaps.numbers)
-
-        def sums(run: tuple[slice, Floats]) -> _Sums:
-            own, gaps = weights[run[0]], run[1]
-            z, rooted = gaps[: len(gaps) - squared], gaps * np.sqrt(own)
-            plain = np.array([z.sum(axis=1), np.einsum("ij,ij->i", z, z)])
-            ends = z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)
-            weight, squares = float(own.sum()), float(own @ own)
-            return _Sums(len(own), weight, squares, gaps @ own, rooted @ rooted.T, plain, *ends)
-
-        return self.gaps.runs(study).map(sums).reduce(_Sums.merged)
+        weights, runs = self.plain(study), self.gaps.runs(study)
+        return runs.map(lambda run: _Sums.of(run[1], weights[run[0]])).reduce(_Sums.merged)
 
     def _tilt(self, sums: _Sums) -> tuple[Floats, float] | None:
         """The smallest relative change of the shares that brings each gap to mean zero."""
-        varies, numbers = sums.low < sums.high, self.gaps.numbers
-        if not varies.any():
+        total, drift, products = sums.weighted
+        rows, numbers = sums.plain.weight, self.gaps.numbers
+        variance = sums.plain.products[: len(drift) - len(numbers)] / rows
+        if not (varies := variance > 0).any():
             return None
-        mean, square = sums.plain / sums.rows
-        variance = np.maximum(square - mean**2, 1e-12 * square)
-        variance, drift = np.append(variance, variance[numbers] ** 2), sums.weighted / sums.weight
-        covariance = sums.products / sums.weight - np.outer(drift, drift)
+        variance, covariance = np.append(variance, variance[numbers] ** 2), products / total
         # Spreads are given up where they would need wild shares, as when an outlier was dropped.
         for used in map(np.flatnonzero, (np.append(varies, varies[numbers]), varies)):
             # The ridge matters only with nearly as many covariates as rows.
-            ridge = max((len(used) / sums.rows) ** 3, 1e-10) * np.diag(variance[used])
+            ridge = max((len(used) / rows) ** 3, 1e-10) * np.diag(variance[used])
             slopes = np.zeros(len(drift))
             slopes[used] = -np.linalg.solve(covariance[np.ix_(used, used)] + ridge, drift[used])
             if slopes @ covariance @ slopes < _MOST_TILT:

@@ -13,6 +13,7 @@ for leverage is HC2 for rows (MacKinnon and White, 1985), and in the manner of C
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,10 @@ from . import freedom
 from .fit import Fit
 from .omitted import omitted_bias
 from .predictor import Terms
-from .rare.effects import RareFit
+from .rare.fit import RareFit
 
 _SINGLE = 100_000  # cells from which leverages are found in single precision
+_BANDS = 3
 _SEARCH_COST = 2  # further degrees of freedom that a term costs for having been picked
 _LEADING = 200  # terms whose cost in the clusters' degrees of freedom is worked out in full
 _EXACT_FIT = 0.999  # the leverage past which a residual shows nothing of its noise
@@ -62,7 +64,10 @@ Extra = Callable[[Terms], Floats]  # a further part of each row's score, in the 
 
 
 class _Estimator:
-    """The estimates `fit.means(psi)`, as linear functions of the outcomes. It holds no rows."""
+    """The estimates `fit.means(psi)`, as linear functions of the outcomes.
+
+    It is sent to each partition, so it keeps a fit only for rare indicators, which are in memory.
+    """
 
     def __init__(self, fit: Fit, psi: Floats, extra: Extra | None) -> None:
         self.psi, self.extra, self.model, self.groups = psi, extra, fit.model, fit.groups
@@ -81,7 +86,7 @@ class _Estimator:
 
     def influence(self, terms: Terms) -> tuple[Floats, Floats, Floats, _Influence]:
         """These rows' terms less their groups' means, `gamma`, residuals and influence."""
-        sample, rows, at, _, _, design, y = terms
+        sample, rows, at, design, y = terms.sample, terms.rows, terms.groups, terms.design, terms.y
         departure = self._departures(terms) * (sample.target_spread * sample.target[rows])
         if self.extra is not None:
             departure += self.extra(terms) / self.linear.scale
@@ -113,7 +118,16 @@ class _Estimator:
         if design.size > _SINGLE and self.model.tuned:
             # The costliest step on large data, where a few digits of a leverage are plenty.
             root, design = root.astype(np.float32), design.astype(np.float32)
-        return np.array([np.einsum("ij,ij->j", x, x) for x in (root @ design, free)])
+        # A root is as a rule triangular, and a band of its rows then needs only the first terms.
+        cuts = [0, len(root)]
+        if design.size > _SINGLE and not np.triu(root, 1).any():
+            cuts = np.linspace(0, len(root), _BANDS + 1).astype(int).tolist()
+        bands = (root[start:stop, :stop] @ design[:stop] for start, stop in pairwise(cuts))
+        return np.array([sum(map(_squares, bands)), _squares(free)])
+
+
+def _squares(x: Floats) -> Floats:
+    return np.einsum("ij,ij->j", x, x)
 
 
 class _Units(NamedTuple):

@@ -12,7 +12,7 @@ from outcomes import GAPPED, X, simulate, with_gaps
 
 from pandas_svmbalance import DataError
 from pandas_svmbalance._core.partitions import Partitions
-from pandas_svmbalance._effects import order
+from pandas_svmbalance._effects import flexible, order
 from pandas_svmbalance._record.recall import recall
 from pandas_svmbalance._tables.partitioned_effect import partitioned_effect
 
@@ -83,8 +83,7 @@ def compare(rows, outcomes=("y",), by="t", **options):
 
 @pytest.fixture(autouse=True)
 def few_rows_held(monkeypatch):
-    for module in ("order", "sampler"):
-        monkeypatch.setattr(f"pandas_svmbalance._effects.{module}.MOST_HELD", 600)
+    monkeypatch.setattr(order, "MOST_HELD", 600)
     monkeypatch.setattr(order, "_SORTED_TOGETHER", 500)
 
 
@@ -149,14 +148,12 @@ def test_missing_outcomes_give_the_same_warnings(matched):
 
 @pytest.mark.filterwarnings("ignore::pandas_svmbalance.BalanceWarning")
 @pytest.mark.parametrize("outcome", ["y", "event"])
-def test_rows_without_counterparts_widen_the_interval_alike(outcome):
+def test_rows_without_counterparts_widen_the_interval_alike(monkeypatch, outcome):
+    monkeypatch.setattr(flexible, "TUNING_ROWS", 400)
     frame = simulate(4000).assign(alone=lambda f: (f.t == 1) & (f.site < 4))
     frame = frame.assign(y=frame.y + 5 * frame.alone, event=frame.event | frame.alone)
     rows = frame.svmbal.match("t", [*X, "alone"])
-    with pytest.MonkeyPatch.context() as patch:
-        for module in ("order", "sampler"):
-            patch.setattr(f"pandas_svmbalance._effects.{module}.MOST_HELD", 100_000)
-        found, _ = compare(rows, (outcome,), by="site")
+    found, _ = compare(rows, (outcome,), by="site")
     assert "rows without counterparts" in found.allowance_for.item()
 
 
@@ -208,8 +205,7 @@ def test_an_outcome_that_is_a_covariate_in_some_partitions_only_is_accepted(matc
 
 @pytest.mark.parametrize(("name", "outcome"), [("att", "y"), ("ate", "event"), ("dose", "y")])
 def test_passes_are_few_and_send_no_rows(monkeypatch, name, outcome):
-    for module in ("order", "sampler"):
-        monkeypatch.setattr(f"pandas_svmbalance._effects.{module}.MOST_HELD", 100_000)
+    monkeypatch.setattr(order, "MOST_HELD", 10_000)
     frame, options = design(name)
     frame = pd.concat([frame.assign(c=frame.c + 1e-3 * at) for at in range(15)], ignore_index=True)
     rows = frame.svmbal.weight("t", X, mode="linear", **options)

@@ -10,8 +10,8 @@ from sklearn.linear_model import Ridge
 from pandas_svmbalance import DataError
 from pandas_svmbalance._effects import model
 from pandas_svmbalance._effects.predictor import terms_of
-from pandas_svmbalance._effects.rare.effects import effect_variance
 from pandas_svmbalance._effects.rare.leverages import Leverages
+from pandas_svmbalance._effects.rare.signal import effect_variance
 from pandas_svmbalance._record.recall import recall
 from pandas_svmbalance._tables.analysis import Analysis
 
@@ -73,7 +73,7 @@ def test_the_estimate_and_error_are_those_of_one_dense_ridge_regression(has_ward
     wards = pd.get_dummies(rows.ward).to_numpy().T[: 60 * has_wards]
     extra = np.vstack([fit.sample.study.rare.matrix.T.toarray(), wards])
     x, w, y = np.vstack([terms.design, extra]), fit.sample.weights, rows.y.to_numpy()
-    penalty = [fit._equations.penalty] * len(CODES) + [fit.model.group_penalty] * len(wards)
+    penalty = [fit.equations.penalty] * len(CODES) + [fit.model.group_penalty] * len(wards)
     solver = np.linalg.solve(x * w @ x.T + np.diag([*fit.model.penalty, *penalty]), x * w)
     psi = (fit.model.exposure.table @ [-1, 1])[fit.model.exposures]
     gamma = psi * (terms.part @ fit.sample.target) @ solver[: len(psi)]

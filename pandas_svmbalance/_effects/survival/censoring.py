@@ -13,7 +13,7 @@ from scipy import special
 from ..._core.follow_up import CENSORED, EVENT, FollowUp
 from ..._core.partitions import partition, rows_by_code
 from ..._core.types import Floats, Indices
-from ..rare.effects import held_out_index
+from ..rare.signal import held_out_index
 from ..sample import Sample
 from ..variables import MOST_LEVELS, Variables
 from .cox import Cox
@@ -56,7 +56,6 @@ class Censoring:
         doses = study.design.kind.exposures(study.treatment)
         doses = (doses - doses.mean(axis=1, keepdims=True)) / doses.std(axis=1, keepdims=True)
         numbers = [at for at, term in enumerate(variables.encoding.terms) if not term.binary]
-
         values = variables.on(study)
 
         def terms(rows: Indices) -> Floats:
@@ -69,10 +68,8 @@ class Censoring:
         time, status = self.follow_up.take(some)
         if not width or np.count_nonzero(status == CENSORED) < _FEWEST_CENSORED:
             return None
-        fit, score = (
-            Cox(terms(some), time, status == CENSORED, np.ones(len(some)), float(width)),
-            None,
-        )
+        fit = Cox(terms(some), time, status == CENSORED, np.ones(len(some)), float(width))
+        score = None
         if special.chdtrc(fit.freedom, fit.statistic) <= FALSE_ALARMS:
             score = partition(len(rows), width).per_row(lambda run: fit.beta @ terms(rows[run]))
         return self._with_rare(rows, score)
