@@ -24,11 +24,16 @@ _FILLED, _GROWTH = 0.99, 1.5  # quotas that a subset fills may be holding it bac
 
 
 def arm_subproblem(
-    task: Task, arm: int | None, constraints: Constraints, scale: float | None = None
+    task: Task,
+    arm: int | None,
+    constraints: Constraints,
+    scale: float | None = None,
+    before: Problem | None = None,
 ) -> Subproblem:
     """Bring one arm to the target population or, if `arm` is None, two arms to each other.
 
-    `scale` is that of the strata's quotas, which are refitted to the size of the subset.
+    `scale` is that of the strata's quotas, which are refitted to the size of the subset. That
+    leaves the features as they were in the problem `before`.
     """
     (basis, leverage), treatment = task.features(arm), task.rows.treatment
     rows = slice(0, len(treatment)) if arm is None else task.rows.arm(arm)
@@ -95,7 +100,10 @@ def arm_subproblem(
 
     features, moments, terms = builder.build(rows)
     problem = task.problem(features, moments, leverage, constraints.penalised)
-    return Subproblem(replace(problem, quotas=quotas, refit=refit, sizes=sizes), rows, terms)
+    if before is not None:
+        problem = replace(problem, features=before.features, held=before.held)
+    again = refit and partial(refit, problem)
+    return Subproblem(replace(problem, quotas=quotas, refit=again, sizes=sizes), rows, terms)
 
 
 def _ask_for(builder: DesignBuilder, task: Task, sizes: Sizes, rows: slice) -> Quotas:
@@ -121,7 +129,13 @@ def _ask_for_ratio(builder: DesignBuilder, task: Task, sides: Floats) -> Quotas:
 
 
 def _refit(
-    task: Task, arm: int, constraints: Constraints, scale: float, rows: Indices, mass: Floats
+    task: Task,
+    arm: int,
+    constraints: Constraints,
+    scale: float,
+    before: Problem,
+    rows: Indices,
+    mass: Floats,
 ) -> Problem | None:
     """The problem with the quotas that suit a subset of this weight, if they are other ones."""
     allocation = task.allocations[arm]
@@ -134,7 +148,7 @@ def _refit(
     same = np.array_equal(new == allocation.available, old == allocation.available)
     if same and np.abs(new / new.sum() - old / old.sum()).sum() < 0.002:
         return None
-    return arm_subproblem(task, arm, constraints, scale).problem
+    return arm_subproblem(task, arm, constraints, scale, before).problem
 
 
 def _cuts(sample: SortedRows, constraints: Constraints) -> RowVariable | None:

@@ -26,7 +26,7 @@ _NEARLY_ZERO = 0.1  # of the step that a multiplier would take alone
 class WideSystem:
     """The Hessian of these rows' features less `edge`, plus a `diagonal` and some `damping`.
 
-    `dense` is the rows' own Hessian. Like `damping`, it has the dense columns alone.
+    `dense` is near the rows' own Hessian. Like `damping`, it has the dense columns alone.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class WideSystem:
         self.width = width = len(dense.gram)
         self.damping = _centred(damping, edge[:width])
         self.gram = _centred(dense, edge[:width]) + self.damping + np.diag(diagonal[:width])
-        centring = edge[width:] * (dense.mass * edge[width:] - 2 * rows.total(weights)[width:])
+        centring = edge[width:] * (weights.sum() * edge[width:] - 2 * rows.total(weights)[width:])
         sparse = np.abs(rows.sparse_squares(weights) + centring) + diagonal[width:]
         self.pivots = np.append(np.abs(self.gram.diagonal()), sparse)
 

@@ -18,7 +18,7 @@ from .._core.partitions import partition
 from .._core.types import Floats, Indices, Mask, Values
 from .problem import Block
 
-_ROWS_PER_LINK, _FEW_LINKS = 2, 4_000
+_FEW_LINKS = 4_000
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Hessian:
     @staticmethod
     def of(block: Block, rows: Indices, weights: Floats, disjoint: int, precise: bool) -> "Hessian":
         root: Values = np.sqrt(weights).astype(np.float64 if precise else np.float32)
-        # Each part has its own `links`, which should be small beside its rows.
-        fewest = _ROWS_PER_LINK * block.sparse_width
+        # Each part has its own `links`, which should be no larger than its rows.
+        fewest = block.sparse_width
         together = np.arange(len(rows)) // fewest if fewest > _FEW_LINKS and len(rows) else None
         parts = partition(len(rows), block.dense.shape[1], together)
         return parts.map(lambda run: _products(block.take(rows[run]), root[run], disjoint)).reduce(
@@ -89,10 +89,20 @@ class Hessian:
             return _solve_definite(gram, own, noise, sides)
         root = np.sqrt(np.abs(self.pivots[outer]) * (1 + self.noise) + diagonal[width:][outer])
         links = self.links if free.all() else self.links[outer][:, inner]
-        links = links / root.astype(links.dtype)[:, None]
         first, last = sides[:, : len(gram)], sides[:, len(gram) :] / root
-        first = _solve_definite(gram - links.T @ links, own, noise, first - last @ links)
-        return np.hstack([first, (last - first @ links.T) / root])
+        parts = partition(len(links), max(len(gram), 1))
+
+        def scaled(run: slice) -> Floats:
+            return links[run] / root[run].astype(links.dtype)[:, None]
+
+        def eliminate(run: slice) -> tuple[Floats, Floats]:
+            part = scaled(run)
+            return part.T @ part, last[:, run] @ part
+
+        products, carried = parts.sum(eliminate)
+        first = _solve_definite(gram - products.astype(gram.dtype), own, noise, first - carried)
+        back = parts.per_row(lambda run: scaled(run) @ first.T).T
+        return np.hstack([first, (last - back) / root])
 
 
 def _products(block: Block, root: Floats, disjoint: int) -> Hessian:

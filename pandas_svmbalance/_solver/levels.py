@@ -11,37 +11,51 @@ from functools import partial
 
 import numpy as np
 
-from .._core.types import Floats
+from .._core.types import Floats, Mask
 from .active_set import ActiveSet
 
 _MOST_ITERATIONS, _MOST_SIZES = 12, 6
 _CLOSE = 1e-4  # of a row
 _STILL = 0.01  # a shift of all margins that does not matter, as a part of the band
+_LEAST_PULL = 0.1  # of a row: a stratum that is content now will not be when the size moves
 _FAR = 1e3  # stands in for the cap of a share that has none
 
 
 class Levels:
     """The disjoint features of an active set, which must be equalities."""
 
-    def __init__(self, active: ActiveSet) -> None:
+    def __init__(self, active: ActiveSet, is_strict: Mask) -> None:
+        """Only a stratum that `is_strict`, with no proximal term, can cap the size."""
         assert active.block.sparse is not None
-        count = active.moments.disjoint
+        count, features = active.moments.disjoint, len(active.moments.centre)
+        self.columns = slice(features - count, features)
         entries = active.block.sparse[:, -count:].tocoo()
         used = (entries.data != 0) & (active.weights[entries.row] > 0)
         self.rows, self.codes = entries.row[used], entries.col[used].astype(np.intp)
         self.values, self.cap = entries.data[used], active.cap
         self.masses = self.values * active.weights[self.rows]
-        self.centre = active.moments.centre[-count:]
-        self.fixed = np.broadcast_to(active.fixed_total, len(active.moments.centre))[-count:]
+        self.centre = active.moments.centre[self.columns]
+        self.fixed = np.broadcast_to(active.fixed_total, features)[self.columns]
         most = self.fixed + self.cap * np.bincount(self.codes, self.masses, count).clip(1e-30)
-        sizes = np.where(self.centre > 0, most, np.inf) / self.centre.clip(1e-30)
+        sizes = np.where(
+            is_strict[self.columns] & (self.centre > 0), most, np.inf
+        ) / self.centre.clip(1e-30)
         # The stratum that runs out of rows first, and the size at which it does.
         self.scarcest, self.largest = int(sizes.argmin()), float(sizes.min())
 
-    def is_capped(self, share: Floats) -> bool:
-        """Whether the scarcest stratum keeps all its rows, and so sets the size."""
+    def capping(self, share: Floats) -> int | None:
+        """The scarcest stratum's column, if it keeps all its rows and so sets the size."""
         own = share[self.rows[self.codes == self.scarcest]]
-        return self.largest < np.inf and bool((own == self.cap).all())
+        is_capped = self.largest < np.inf and (own == self.cap).all()
+        return self.columns.start + self.scarcest if is_capped else None
+
+    def stiffness(self, margins: Floats, width: float, gradient: Floats) -> Floats:
+        """For a stratum with no row in the band, the curvature of a step to its nearest row."""
+        own, distance = margins[self.rows], np.full(len(self.centre), np.inf)
+        outside = np.maximum(-own - width / 2, own - width * (self.cap - 0.5))
+        np.minimum.at(distance, self.codes, outside / np.abs(self.values))
+        pull = np.maximum(np.abs(gradient[self.columns]), _LEAST_PULL)
+        return (distance > 0) * pull / (distance.clip(0) + width)
 
     def steps(self, margins: Floats, width: float, kept: float) -> Floats:
         """The change in each multiplier."""

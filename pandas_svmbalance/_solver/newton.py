@@ -2,32 +2,30 @@
 
     share = clip(margins / width + 1/2, 0, cap)
     gradient = ridge * b - (total - kept * edge),    edge = centre + sign(b) * radius
-    hessian = diag(ridge) + sum over the band of w (z - edge)(z - edge)' / width
 
-This is the primal SVM solver of Keerthi and DeCoste (2005) and Chapelle (2007), with the rows
-outside the band as Levenberg-Marquardt damping. Narrowing the band leads to the hard margin.
+This is the primal SVM solver of Keerthi and DeCoste (2005) and Chapelle (2007). Narrowing the band
+leads to the hard margin.
 """
 
 from functools import cached_property
 
 import numpy as np
 
-from .._core.partitions import least, systematic
 from .._core.progress import tick
 from .._core.types import Floats, Indices, Mask
 from .active_set import ActiveSet
-from .conjugate import WideSystem
+from .curvature import Curvature, Model, chances
 from .hessian import Hessian
 from .levels import Levels
-from .problem import Block
-from .qp import MOST_UNKNOWNS, nonnegative
+
+__all__ = ["NewtonSolver", "chances", "share_kept", "smoothed_loss"]
 
 _NARROWEST = 1e-7  # a margin from single-precision features is no more exact
 _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
 _MOST_STEPS = 60  # at one width; a handful is usual
-_UPDATED_FROM = 2_000  # rows in the band
 _DAMPING = 0.3  # the share of the Hessian that rows outside the band have, at first
 _FULL_LENGTH = 0.7  # of a step that nothing has cut short
+_SLIGHT = 0.1
 _GOOD_LENGTHS = 0.3, 2.0  # of a step, between which its quadratic model can be trusted
 
 
@@ -47,18 +45,6 @@ def _is_trusted(length: float) -> bool:
     return _GOOD_LENGTHS[0] <= length < _GOOD_LENGTHS[1]
 
 
-def chances(importance: Floats, size: int) -> Floats:
-    """Chances of being drawn, in proportion to `importance` up to 1, for about `size` rows."""
-    if np.count_nonzero(importance) <= size:
-        return (importance > 0).astype(float)
-    stride = len(importance) // 20_000 + 1
-    probe = importance[::stride].astype(float)
-    factor = size / importance.sum(dtype=float)
-    for _ in range(5):
-        factor *= size / stride / max(np.minimum(probe * factor, 1).sum(), 1.0)
-    return np.minimum(importance * min(factor, 1e30), 1)
-
-
 class NewtonSolver:
     """A `b` on its way to the optimum of an active set."""
 
@@ -69,13 +55,12 @@ class NewtonSolver:
         self._rest = b * active.proximal_weight / np.maximum(self._ridge, 1e-300)
         self._boxed = active.moments.radius > 0
         self._damping_factor, self._gained = 1.0, 0.0
-        self.damping = active.damping
-        self._is_wide = active.block.is_wide(active.moments)
-        # The columns whose Hessian is formed.
-        self._formed = Block(active.block.dense) if self._is_wide else active.block
-        self._disjoint = 0 if self._is_wide else active.moments.disjoint
-        self._last_band: tuple[Mask, Hessian] | None = None
+        self._curvature = Curvature.of(active, penalty)
         self._look()
+
+    @property
+    def damping(self) -> Hessian | None:
+        return self._curvature.damping
 
     def _look(self) -> None:
         self.share = share_kept(self.margins, self.width, self.active.cap)
@@ -141,19 +126,22 @@ class NewtonSolver:
         """Descend to the optimum with a band of this width, narrowing to it by steps."""
         while self.width > max(width, _NARROWEST) * (1 + 1e-9):
             rough = max(precision, 0.1 * self.smoothing_gap / self.scale)
-            self.settle(rough, least_gain=0.1 * rough * self.scale)
+            self.settle(rough, least_gain=0.1 * rough * self.scale, is_rough=True)
             self._shrink_band(max(width / self.width, _NARROWING))
         self.settle(precision, least_gain=0.01 * precision * self.scale)
 
-    def settle(self, precision: float, least_gain: float = 0.0) -> None:
+    def settle(self, precision: float, least_gain: float = 0.0, is_rough: bool = False) -> None:
         """Descend until the shares themselves are right, which takes longer than the objective."""
         play = 0.01 if self.active.cap == 1 else 0.0  # which rounding to whole rows takes up
+        strict = ~self.active.moments.penalised
+        if self._levels is not None and (is_rough or np.any(self.active.proximal_weight)):
+            strict[self._levels.columns] = False  # a later solve moves the strata again
         for _ in range(_MOST_STEPS):
             gradient = self._gradient(self.total, self.kept)[0]
             soft = self.active.moments.penalised
             hard = gradient[~soft]
             gap = gradient[soft] @ gradient[soft] / (2 * self.penalty) + abs(hard @ self.b[~soft])
-            broken = np.abs(hard).max(initial=0) > play + 1e-6 * self.kept
+            broken = np.abs(gradient[strict]).max(initial=0) > play + 1e-6 * self.kept
             if gap <= precision * self.scale and not broken:
                 return
             length, gain = self._advance()
@@ -168,20 +156,18 @@ class NewtonSolver:
         share[band] = 0.5 + self.margins[band] / self.width
         aim = self._sums(share)
         self._look()
-        inner = self._step(band, *aim, damping=0.1 * self._damping_factor)[2]
-        if self.damping is not None:
-            # What was the band is now the nearest part of the damping.
-            self.damping = (inner * factor + self.damping) * factor
+        self._step(band, *aim, damping=0.1 * self._damping_factor)
+        self._curvature.narrow(factor, self.width)
 
     def _advance(self) -> tuple[float, float]:
         tick()
         if self._gained > self.active.most_gain:
             return 1.0, 0.0
-        length, gain, _ = self._step(self.band, self.total, self.kept, self._damping_factor)
+        length, gain = self._step(self.band, self.total, self.kept, self._damping_factor)
         self._damping_factor *= 0.25 if length > _FULL_LENGTH else 4.0 if length < 0.3 else 1.0
         self._damping_factor = min(max(self._damping_factor, 1e-4), 1e6)
         if length < 0.25:
-            self.damping = None  # rows that it does not know of blocked the step
+            self._curvature.damping = None  # rows that it does not know of blocked the step
         return length, gain
 
     def _gradient(self, total: Floats, kept: float) -> tuple[Floats, Floats, Mask]:
@@ -196,29 +182,27 @@ class NewtonSolver:
 
     def _step(
         self, band: Indices, total: Floats, kept: float, damping: float
-    ) -> tuple[float, float, Hessian]:
-        """One step with a line search: its length, the gain expected, and the band's Hessian."""
-        moments, b = self.active.moments, self.b
+    ) -> tuple[float, float]:
+        """One step with a line search: its length, and the gain expected."""
+        moments, levels = self.active.moments, self._levels
         gradient, side, free = self._gradient(total, kept)
-        edge = moments.centre + side * moments.radius
-        inner = self._band_hessian(band) * (1 / self.width)
         if not gradient.any():
-            return 1.0, 0.0, inner
-        if self.damping is None:
-            self.damping = self._damping_hessian() + inner
-        if self._is_wide:
-            system = self._wide_system(band, inner, edge, _DAMPING * damping)
-            step = system.direction(gradient, b, side, free)
-        else:
-            hessian = self.damping * (_DAMPING * damping) + inner
-            step = self._direction(hessian, gradient, edge, side, free)
-
+            return 1.0, 0.0
+        edge, ridge, capped = moments.centre + side * moments.radius, self._ridge.copy(), None
+        if levels is not None:
+            ridge[levels.columns] += levels.stiffness(self.margins, self.width, gradient)
+            capped = levels.capping(self.share)
+        model = Model(self.b, gradient, edge, side, free, ridge, capped, self._nearness)
+        step = self._curvature.direction(model, band, self.width, _DAMPING * damping)
         length, gain = self._move(step, edge, side)
-        if length < _FULL_LENGTH and self._levels is not None:
-            step = np.zeros(len(b))
-            step[-moments.disjoint :] = self._levels.steps(self.margins, self.width, self.kept)
+
+        # Solving for the strata ignores their proximal term, so that must be slight beside a row.
+        is_slight = np.max(self.active.proximal_weight) * self.width < _SLIGHT
+        if levels is not None and length < _FULL_LENGTH and is_slight:
+            step = np.zeros(len(step))
+            step[levels.columns] = levels.steps(self.margins, self.width, self.kept)
             self._move(step, edge, side)
-        return length, gain, inner
+        return length, gain
 
     def _move(self, step: Floats, edge: Floats, side: Floats) -> tuple[float, float]:
         """Search along a step. Gives the length taken, and the gain expected."""
@@ -239,76 +223,11 @@ class NewtonSolver:
 
     @cached_property
     def _levels(self) -> Levels | None:
-        """The exact strata, unless a proximal term holds their multipliers back."""
-        count = self.active.moments.disjoint
-        is_exact = self.active.moments.is_equality & (self._ridge == 0)
-        return Levels(self.active) if count and is_exact[-count:].all() else None
-
-    def _direction(
-        self, hessian: Hessian, gradient: Floats, edge: Floats, side: Floats, free: Mask
-    ) -> Floats:
-        """Newton's step, in which no constraint's multiplier may change its sign.
-
-        For the `watched` multipliers that would, that is a small quadratic program in the forces
-        that hold them at zero.
-        """
-        b, diagonal = self.b, self._ridge + 1e-10 * (1 + hessian.mass)
-        if self._levels is not None and self._levels.is_capped(self.share):
-            # That stratum's multiplier now moves every other margin, and may have far to go.
-            at = len(hessian.gram) + self._levels.scarcest
-            hessian.clear(at)
-            diagonal[at] = 1e-6 * hessian.mass * edge[at] ** 2
-        watched: Indices = np.empty(0, dtype=np.intp)
-        for _ in range(12):
-            pushes = (watched[:, None] == np.arange(len(b))) * side
-            moves = hessian.solve(np.vstack([-gradient, pushes]), edge, diagonal, free)
-            step = moves[0]
-            if len(watched):
-                force = nonnegative(self.active.solver, moves[1:] @ pushes.T, pushes @ (b + step))
-                step = step + force @ moves[1:]
-                held = watched[
-                    pushes @ (b + step) <= 1e-6 * (np.abs(b) + np.abs(moves[0]))[watched]
-                ]
-                step[held] = -b[held]
-            crossing = np.flatnonzero(side * (b + step) < 0)
-            if not len(crossing):
-                break
-            watched = least(np.union1d(watched, crossing), -np.abs(b), MOST_UNKNOWNS)
-            free[np.setdiff1d(crossing[b[crossing] == 0], watched)] = False
-        return step
-
-    def _wide_system(
-        self, band: Indices, inner: Hessian, edge: Floats, damping: float
-    ) -> WideSystem:
-        """A sample would miss the rare columns, so all rows damp those, on the diagonal alone."""
-        block, weights = self.active.block, np.zeros(len(self.margins))
-        weights[band] = self.active.weights[band] / self.width
-        diagonal = self._ridge + 1e-10 * (1 + inner.mass)
-        diagonal[len(inner.gram) :] += damping * block.sparse_squares(self._nearness())
-        if len(band) < len(block) / 2:  # or else a copy costs more than it saves
-            block, weights = block.take(band), weights[band]
-        assert self.damping is not None
-        return WideSystem(block, weights, edge, inner, self.damping * damping, diagonal)
-
-    def _hessian(self, rows: Indices, weights: Floats) -> Hessian:
-        precise = self.width * min(self.penalty, 1) < 1e-4
-        return Hessian.of(self._formed, rows, weights, self._disjoint, precise)
-
-    def _band_hessian(self, band: Indices) -> Hessian:
-        """That of the band's rows. Few of a wide band's change in a step, so it is updated."""
-        weights, inside = self.active.weights, np.zeros(len(self.margins), dtype=bool)
-        inside[band] = True
-        found = None
-        if self._last_band is not None and len(band) > _UPDATED_FROM:
-            before, found = self._last_band
-            entered, left = np.flatnonzero(inside & ~before), np.flatnonzero(before & ~inside)
-            if len(entered) + len(left) < len(band) / 2:
-                found += self._hessian(entered, weights[entered])
-                found += self._hessian(left, weights[left]) * -1.0
-            else:
-                found = None
-        self._last_band = inside, found or self._hessian(band, weights[band])
-        return self._last_band[1]
+        """The exact strata, if there are any."""
+        moments = self.active.moments
+        if not (moments.disjoint and moments.is_equality[-moments.disjoint :].all()):
+            return None
+        return Levels(self.active, self._ridge == 0)
 
     def _nearness(self) -> Floats:
         """What damps a step: rows outside the band, the more the sooner they would enter it."""
@@ -316,14 +235,6 @@ class NewtonSolver:
         weights = self.active.weights * self.width / distance**2
         weights[self.band] = 0
         return weights
-
-    def _damping_hessian(self) -> Hessian:
-        """That of a sample of those rows."""
-        weights, columns = self._nearness(), self._formed.dense.shape[1] + self._formed.sparse_width
-        size = 2 * (columns - self._disjoint) + 16 * self._disjoint + 200
-        chance = chances(weights * self.active.reach**2, size)
-        rows = systematic(chance)
-        return self._hessian(rows, weights[rows] / chance[rows])
 
     def _line_search(self, change: Floats, slope: float, bend: float, longest: float) -> float:
         """Where the slope along a step, which is piecewise linear and rising, is near zero."""

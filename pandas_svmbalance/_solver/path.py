@@ -116,7 +116,7 @@ class PenaltyPath:
         removed, that function is flat for a long way, so the root is bracketed, not iterated to.
         """
         # On a large table each further solve is slow, and the shares' size barely moves with it.
-        is_rough = self.problem.is_wide or (self.problem.smoothing and not self.problem.is_small)
+        is_rough = self.problem.is_wide or (self.problem.smoothing and self.problem.is_slow)
         close = (0.3 if is_rough else 0.1) * self.base_penalty
         low, at_low = self.base_penalty, self._shortfall(self.base_penalty)
         if at_low <= close:

@@ -16,6 +16,7 @@ Rule = Callable[[Floats, slice], Floats]
 FULL_WIDTH = 2.0  # of a band as wide as the margin itself, in which `b = 0` gives shares of one
 _MOST_CELLS = 12_000_000  # of features that are held whole: 48 MB
 _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, as dense ones are
+_MANY_LINKS = 10_000_000  # products of a disjoint column with a dense one
 # A wide problem's hard margin: a narrower band is slow to reach, and rounding undoes its gain.
 _WIDE_BAND = 0.03
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
@@ -167,6 +168,8 @@ class Problem:
     # The kept weight that the automatic penalty must reach, and that it should if it comes near.
     sizes: tuple[float, float] = (0.0, 0.0)
     is_weighting: bool = False  # whether the shares are weights, which have no cap
+    # Features that are held whole, by their identity, so that a copy of the problem shares them.
+    held: dict[int, tuple[Features, Block]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -212,10 +215,7 @@ class Problem:
 
     def with_rewards(self, rewards: Floats) -> Self:
         """The hard-margin problem on the same rows, with other rewards."""
-        changed = replace(self, rewards=rewards, smoothing=0.0)
-        if self._fits:
-            vars(changed)["whole"] = self.whole
-        return changed
+        return replace(self, rewards=rewards, smoothing=0.0)
 
     @cached_property
     def _first_row(self) -> Block:
@@ -225,6 +225,12 @@ class Problem:
     def is_wide(self) -> bool:
         may_be = len(self.moments.centre) - self.moments.disjoint > _MOST_LOOSE
         return may_be and self._first_row.is_wide(self.moments)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether each solve takes long."""
+        disjoint = self.moments.disjoint
+        return not self.is_small or disjoint * (len(self.moments.centre) - disjoint) > _MANY_LINKS
 
     def capacity(self, penalty: float = 0.0) -> int:
         """How many rows to work on at once. A high penalty forgives more of a sample's error."""
@@ -244,9 +250,11 @@ class Problem:
         """Whether to keep all the features in memory, rather than make them anew in each pass."""
         return self.is_small or len(self) * len(self.moments.centre) <= _MOST_CELLS
 
-    @cached_property
+    @property
     def whole(self) -> Block:
-        return self.features.block(np.arange(len(self)))
+        if (key := id(self.features)) not in self.held:
+            self.held[key] = self.features, self.features.block(np.arange(len(self)))
+        return self.held[key][1]
 
     def block(self, rows: Indices) -> Block:
         return self.whole.take(rows) if self._fits else self.features.block(rows)

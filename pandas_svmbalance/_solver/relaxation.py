@@ -156,15 +156,18 @@ def _solve_near_margin(
 
     proximal_weight = _PROXIMAL_WEIGHT
     for _ in range(_FEW_ROUNDS if problem.is_small else _MOST_ROUNDS):
-        active = ActiveSet.of(problem, rows, weights[rows].astype(float), point.reach)
-        active.rewards = active.rewards + nudge[rows].astype(float)
+        # All the rows of a small problem are in memory already, the barred ones too.
+        at = slice(None) if problem.is_small else rows
+        own = None if problem.is_small else rows
+        active = ActiveSet.of(problem, own, weights[at].astype(float), point.reach)
+        active.rewards = active.rewards + nudge[at].astype(float)
         if not problem.is_small:
             active.fix_other_rows(share[rows], total, kept, problem.earned(share * weights))
             active.proximal_weight = proximal_weight * moments.elastic
             active.most_gain = 0.5 * scale() + 10
         active.damping = point.damping if problem.is_small else None
         newton = NewtonSolver(active, penalty, b, point.width)
-        share[rows], total, kept, found = _hard_margin(newton, _vertex_rows(point))
+        share[at], total, kept, found = _hard_margin(newton, _vertex_rows(point))
         value = problem.earned(share * weights) - moments.cost(total, kept, penalty)
         feasible = moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept
         if not problem.is_small and is_solved():
@@ -208,10 +211,11 @@ def _decompose(newton: NewtonSolver) -> _Solved | None:
     """
     active, moments, b, margins = newton.active, newton.active.moments, newton.b, newton.margins
     share, total, kept = newton.share.copy(), newton.total, newton.kept
+    usable = np.flatnonzero(active.weights)
     for _ in range(_FEW_ROUNDS):
         agreement = np.where(abs(share - 0.5) < 0.5 - 1e-9, -np.inf, margins * (2 * share - 1))
-        count = min(int((agreement < 0).sum()) * 6 // 5 + _NEIGHBOURS, MOST_UNKNOWNS)
-        rows = least(np.arange(len(share)), agreement / active.reach, count)
+        count = min(int((agreement[usable] < 0).sum()) * 6 // 5 + _NEIGHBOURS, MOST_UNKNOWNS)
+        rows = least(usable, agreement / active.reach, count)
         if not (found := solve_band(active, rows, share, b, (total, kept), newton.penalty)):
             return None
         change, b = found
