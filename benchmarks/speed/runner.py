@@ -1,4 +1,4 @@
-"""What the two commands share: their arguments, a process for each case, and the setting."""
+"""What the commands share: their arguments, a process for each case, and the setting."""
 
 import argparse
 import os

@@ -65,9 +65,9 @@ def nmes():
     return Study(frame.assign(t=np.log(frame.t)).astype(dict.fromkeys(codes, "category")))
 
 
-def normal(rows, columns=20, strength=1.0, offset=-1.57, dose=False):
+def normal(rows, columns=20, strength=1.0, offset=-1.57, dose=False, seed=0):
     """Independent normal covariates that all bear on the treatment; by default 21% are treated."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     x = rng.standard_normal((columns, rows))
     index = x.sum(axis=0) / np.sqrt(columns)
     frame = pd.DataFrame(x.T, columns=[f"x{j}" for j in range(columns)], copy=False)

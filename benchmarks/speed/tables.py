@@ -62,6 +62,12 @@ def render(name, results):
             "million": results[~later & (results.study == "1m")][["call", "seconds", *QUALITY]],
             "largest": results[results.call.str.endswith("-att")][[*KEY, "seconds", "controls"]],
         }
+    elif name == "speed_scale":
+        is_match = results.imbalance.notna()
+        tables = {
+            "scale": results[is_match][[*KEY, "seconds", "peak_mb", "kept", "imbalance"]],
+            "scale_calls": results[~is_match][[*KEY, "seconds", "peak_mb", "note"]],
+        }
     else:
         matches = results[results.call.str.startswith("match")]
         ranked = results[results.call != "floor"].sort_values("floors", ascending=False)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, Never, TypeAlias
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._core.errors import DataError
 from .._core.threads import own_threads
 from .._core.types import (
     Adjust,
@@ -252,7 +251,7 @@ class SVMBalanceAccessor:
         Given `treatment` and `covariates`, it describes any frame as it stands, in the `*_before`
         columns alone. The other arguments then mean what they do in `match`.
         """
-        from .._tables.balance import match_table, plain_table
+        from .._tables.balance import check_plain, match_table, plain_table
 
         options = {
             "estimand": estimand,
@@ -260,13 +259,8 @@ class SVMBalanceAccessor:
             "treatment_type": treatment_type,
             "sample_weight": sample_weight,
         }
-        if treatment is not None and covariates is not None:
+        if check_plain(treatment, covariates, options):
             return plain_table(self._frame, treatment, covariates, extra, **options)
-        if any(given is not None for given in (treatment, covariates, *options.values())):
-            raise DataError(
-                "balance_table takes no arguments but extra= for a match, and both treatment= and "
-                "covariates= for any other frame."
-            )
         return match_table(self._recall(), extra)
 
     @own_threads()

@@ -9,25 +9,51 @@ A pivoted Cholesky factorisation leaves out the terms that others determine.
 
 from itertools import compress, groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 from scipy.linalg.lapack import dpotri, dpstrf
 
+from .._core.partitions import Partitions
 from .._core.study import Study
-from .._core.types import Floats, Hashes, Values
+from .._core.types import Floats, Hashes, Numbers, Values
 from .._features.encoding import Encoding, indicators, positions
 from .statistics import Balance, standardise
 
 _SAMPLE = 20_000  # rows: enough to know a correlation to 0.01
 _DEGREE = 3  # a cubic can follow a slope, a bend and a wiggle
 
+_Products = tuple[Floats, sparse.csr_array]
 
-def regression_p_values(study: Study, balance: Balance) -> Floats:
+
+class DoseSpread(NamedTuple):
+    mean: float
+    sd: float
+    low: float
+    high: float
+    mass: float
+    size: float  # effective rows
+
+    @classmethod
+    def of(cls, parts: Partitions[Study]) -> "DoseSpread":
+        def moments(part: Study) -> list[Numbers]:
+            dose, weights = part.treatment, part.mass
+            mean = np.average(dose, weights=weights) if len(dose) else 0.0
+            ends = dose.min(initial=np.inf), dose.max(initial=-np.inf)
+            return [weights.sum(), weights @ weights, mean, weights @ (dose - mean) ** 2, *ends]
+
+        mass, squares, means, within, lows, highs = np.array(list(parts.map(moments))).T
+        mean, size = np.average(means, weights=mass), mass.sum() ** 2 / squares.sum()
+        variance = (within.sum() + mass @ (means - mean) ** 2) / mass.sum() / (1 - 1 / size)
+        return cls(*map(float, (mean, variance**0.5, lows.min(), highs.max(), mass.sum(), size)))
+
+
+def regression_p_values(study: Study, parts: Partitions[Study], balance: Balance) -> Floats:
     """Each term's p-value in the least-squares regression of the dose on all of them.
 
     NaN marks a category's reference level, which is its first, terms that others determine, and
-    indicators that are held sparse.
+    indicators that are held sparse. `study` is any of the rows in `parts`.
     """
     terms, mean = balance.terms, balance.mean[:, 0]
     deviation = np.sqrt(np.nan_to_num(balance.variance[:, 0]))
@@ -46,9 +72,10 @@ def regression_p_values(study: Study, balance: Balance) -> Floats:
         (at, [term.level for term in own])
         for at, own in groupby((terms[at] for at in levels), itemgetter(0))
     ]
-    total, centre = study.mass.sum(), np.average(study.treatment, weights=study.weights)
+    spread, width = DoseSpread.of(parts), 1 + len(numbers)
+    total, centre = spread.mass, spread.mean
 
-    def products(part: Study) -> tuple[Floats, sparse.csr_array]:
+    def products(part: Study) -> _Products:
         x, weights = np.vstack([part.treatment - centre, dense.standard(part)]), part.mass / total
         blocks = [indicators(positions(part.columns[at], own), len(own)) for at, own in categories]
         flags = sparse.hstack([sparse.csr_array((len(part), 0)), *blocks], format="csr")
@@ -56,8 +83,12 @@ def regression_p_values(study: Study, balance: Balance) -> Floats:
         shared = flags.T @ flags.multiply(weights[:, None])
         return np.hstack([weighted @ x.T, weighted @ flags]), shared
 
-    parts = study.partitions(1 + len(numbers)).map(products)
-    top, shared = parts.reduce(lambda one, other: (one[0] + other[0], one[1] + other[1]))
+    def add(one: _Products, other: _Products) -> _Products:
+        return one[0] + other[0], one[1] + other[1]
+
+    top, shared = parts.map(lambda part: part.partitions(width).map(products).reduce(add)).reduce(
+        add
+    )
     shared = shared.toarray() - np.outer(mean[levels], mean[levels])
     covariance = np.vstack([top, np.hstack([top[:, len(top) :].T, shared])])
     scale = np.sqrt(covariance.diagonal())
@@ -67,7 +98,7 @@ def regression_p_values(study: Study, balance: Balance) -> Floats:
     if len(correlation) == 1:
         return p_values
     factor, pivots, rank, _ = dpstrf(correlation[1:, 1:], tol=1e-10)
-    freedom = total**2 / (study.mass @ study.mass) - rank - 1
+    freedom = spread.size - rank - 1
     if rank and freedom >= 1:
         used = pivots[:rank] - 1
         inverse = np.triu(dpotri(factor[:rank, :rank])[0])

@@ -62,7 +62,9 @@ class ConvergenceWarning(SVMBalanceWarning):
     """The subset is balanced, but a larger one may exist."""
 
 
+Caution = tuple[str, type[SVMBalanceWarning]]
 _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+_deferred: ContextVar[list[Caution] | None] = ContextVar("deferred", default=None)
 
 
 @contextmanager
@@ -76,8 +78,22 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
+@contextmanager
+def deferring_warnings() -> Iterator[list[Caution]]:
+    """Note this thread's warnings in place of giving them, for a caller in another process."""
+    cautions: list[Caution] = []
+    token = _deferred.set(cautions)
+    try:
+        yield cautions
+    finally:
+        _deferred.reset(token)
+
+
 def warn(message: str, category: type[SVMBalanceWarning]) -> None:
     """Warn, pointing at the first line outside this package."""
+    if (cautions := _deferred.get()) is not None:
+        cautions.append((message, category))
+        return
     if (messages := _collected.get()) is not None:
         if message in messages:
             return

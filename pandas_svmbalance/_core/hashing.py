@@ -15,24 +15,21 @@ import numpy as np
 from .indicators import RareIndicators
 from .limits import MAX_LEVELS
 from .partitions import Partitions, local, partition
+from .scaling import OFF_GRID, Scaling, scaling_of
 from .study import Column, RareColumn, Study, recode
 from .threads import parallel_map
 from .types import Floats, Hashes, Indices, Values
 
-Scaling = tuple[float, float]  # origin and unit
 # For the treatment, each covariate and each exact column: its place, then those of its levels.
 Ranks = tuple[tuple[int, ...], ...]
 
-_OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
-_MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
-_SORT_UP_TO = 100_000  # values: among more, a sample narrows the search for the median
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
-INDICATOR = -_OFF_GRID, 1.0  # the scaling of a 0/1 column that is mostly zero
+INDICATOR = -OFF_GRID, 1.0  # the scaling of a 0/1 column that is mostly zero
 _ZERO, _ONE = (
-    np.array([_OFF_GRID, 1 + _OFF_GRID], np.float32).view(np.uint32).astype(np.uint64)
+    np.array([OFF_GRID, 1 + OFF_GRID], np.float32).view(np.uint32).astype(np.uint64)
 )  # its words
 
 
@@ -62,8 +59,8 @@ class Words:
             if column.is_category:
                 found[at] = None
                 return column.values.astype(np.int32, copy=False)
-            found[at] = scaling = (scalings[at] if scalings else None) or _scaling(column.values)
-            return scaled(column.values, scaling, numbers[row])
+            found[at] = scaling = (scalings[at] if scalings else None) or scaling_of(column.values)
+            return _scaled(column.values, scaling, numbers[row])
 
         dense = dict(zip(held, parallel_map(encode, range(len(held)), numbers.size), strict=True))
         return cls(tuple(found), [len(column.levels) for column in columns], dense, study.rare)
@@ -196,7 +193,7 @@ def _places(keys: Hashes) -> list[int]:
     return np.argsort(np.argsort(keys, kind="stable")).tolist()
 
 
-def scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
+def _scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
     """Numbers as float32 distances from the origin, in the unit."""
 
     def fill(run: slice) -> None:
@@ -214,11 +211,15 @@ def mix(values: Hashes) -> Hashes:
     return values ^ (values >> np.uint64(31))
 
 
-def fingerprint(hashes: Hashes, weights: Floats | None = None) -> str:
-    """A digest of rows, with any balancing weights, that ignores their order."""
+def digest(hashes: Hashes, weights: Floats | None = None) -> int:
+    """Of rows, with any balancing weights. It ignores their order, and those of parts add up."""
     if weights is not None:
         hashes = mix(hashes + weights.astype(np.float32).view(np.uint32))
-    return f"{int(hashes.sum()):016x}"
+    return int(hashes.sum())
+
+
+def fingerprint(*digests: int) -> str:
+    return f"{sum(digests) % 2**64:016x}"
 
 
 def hashed_columns(study: Study) -> list[Column]:
@@ -232,39 +233,3 @@ def _by_name(column: Column) -> Column:
     """Code very many strata by a hash of their names, so that the record need not list them."""
     names = [zlib.crc32(level.encode(errors="replace")) >> 1 for level in column.levels]
     return Column(None, "category", recode(column.values, names))
-
-
-def _order_statistics(values: Floats, first: int, last: int) -> Floats:
-    """The values of two nearby ranks. A sample tells which few of many values to look among."""
-    ranks = np.array([first, last])
-    if len(values) > _SORT_UP_TO:
-        probe = np.sort(values[:: int(len(values) ** (1 / 3))])
-        doubt = 2 * int(len(probe) ** 0.5)  # four standard errors of a rank
-        low, high = probe[ranks * len(probe) // len(values) + [-doubt, doubt]]
-        under = values < low
-        near, skipped = values[np.flatnonzero((values <= high) ^ under)], np.count_nonzero(under)
-        if skipped <= first and last < skipped + len(near):
-            values, ranks = near, ranks - skipped
-    return np.sort(values)[ranks]
-
-
-def range_scaling(low: float, high: float) -> Scaling:
-    """One that needs only a column's ends. An outlier costs it digits."""
-    unit = float(high - low) or float(abs(low)) or 1.0
-    return float(low - _OFF_GRID * unit), unit
-
-
-def _scaling(values: Floats) -> Scaling:
-    low = values.min()
-    if np.isnan(low):
-        values = values[~np.isnan(values)]
-        low = values.min() if len(values) else 0.0
-    high = values.max(initial=low)
-    if low == high:
-        return range_scaling(low, high)
-    half = len(values) // 2
-    below, median = _order_statistics(values, half - len(values) // 512 - 1, half)
-    step = median - below
-    if step == 0:
-        step = np.abs(values[values != median] - median).min()
-    return float(median - _OFF_GRID * step), float(min(high - low, _MOST_STEPS * step))

@@ -24,7 +24,7 @@ class RowOrder:
             return keys >> np.uint64(6) | arms.take(study.treatment[rows]) if by_arm else keys
 
         # `ties` has every row whose hash another row has too, and a few that only nearly do.
-        self.rows, self.ties = _argsort(partition(len(hashes)).per_row(key))
+        self.rows, self.ties = hash_order(partition(len(hashes)).per_row(key))
         rows = self.rows
         self._stages = [rows]
         if len(rows) > 2 << _BLOCK_BITS:
@@ -49,7 +49,8 @@ class RowOrder:
         return values.take(self._stages[-1], out=out, mode="clip")
 
 
-def _argsort(keys: Hashes) -> tuple[Indices, Indices]:
+def hash_order(keys: Hashes) -> tuple[Indices, Indices]:
+    """The order of the keys, and the positions of those that tie or nearly do."""
     # Sorting values is several times faster than argsort, so positions ride in the low bits.
     low = np.uint64((1 << len(keys).bit_length()) - 1)
     packed = keys & ~low

@@ -5,15 +5,15 @@ random numbers come from that key.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from .hashing import Words, hashed_columns, mix, range_scaling, rank_by_content
+from .hashing import mix
 from .partitions import Partitions
 from .study import Study, stack
-from .types import Floats, Hashes, Indices, Values
+from .types import Floats, Hashes, Indices
 
 # Each use of random numbers has a stream of its own. The draw's seed is added to the last.
 SAMPLE, FOLD, SOLVER, SEARCH, DRAW = range(5)
@@ -35,20 +35,14 @@ def uniform(keys: Hashes, stream: int) -> Floats:
     return (mix(keys + salt) >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
-def row_keys(parts: Partitions[Study], like: Study, ends: Floats, rows: int) -> Partitions[Hashes]:
-    """`like` is any of the rows. `ends` has the least and greatest of each of `hashed_columns`."""
-    scalings = tuple(range_scaling(*pair) for pair in np.nan_to_num(ends).tolist())
-    words = parts.map(lambda part: Words.of(part, scalings)).cache()
-    levels = [len(column.levels) for column in hashed_columns(like)]
-    ranks = rank_by_content(words, levels, 1 + len(like.columns), rows)
-    hashes = words.map(lambda part: part.hashes(ranks)).persist()
+def row_keys(hashes: Partitions[Hashes], rows: int) -> Partitions[Hashes]:
+    """`hashes` should be persisted."""
     # Equal hashes meet in one bucket, which tells each partition how many came before it.
     buckets = math.ceil(rows / _BUCKET)
     cuts = np.arange(1, buckets, dtype=np.uint64) * np.uint64(2**64 // buckets - 1)
     pieces = hashes.map(lambda own: np.split(ranked := np.sort(own), ranked.searchsorted(cuts)))
-    return hashes.map(
-        _keys, pieces.transpose(buckets).map(_repeats).transpose(len(parts))
-    ).persist()
+    repeats = pieces.transpose(buckets).map(_repeats).transpose(len(hashes))
+    return hashes.map(_keys, repeats).persist()
 
 
 def _repeats(pieces: list[Hashes]) -> list[_Repeats]:
@@ -77,29 +71,17 @@ def _keys(hashes: Hashes, repeats: list[_Repeats]) -> Hashes:
     return keys
 
 
-class Picked(NamedTuple):
-    """Sums over all rows, and a few of the rows with a note on each."""
+def sample(
+    parts: Partitions[KeyedRows], chance: Callable[[Study], Floats], stream: int
+) -> KeyedRows:
+    """Rows drawn with these chances, in the order of their keys."""
 
-    sums: Floats
-    rows: KeyedRows
-    notes: Values
+    def drawn(part: KeyedRows) -> KeyedRows:
+        return part.take(np.flatnonzero(uniform(part.keys, stream) < chance(part.study)))
 
-
-def gather(parts: Partitions[Any], pick: Callable[..., Picked], *others: Any) -> Picked:
-    """One pass. The rows that are picked come in the order of their keys."""
-
-    def listed(*part: Any) -> tuple[Floats, list[Picked]]:
-        found = pick(*part)
-        return found.sums, [found._replace(sums=np.empty(0))]
-
-    sums, each = parts.map(listed, *others).reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]))
-    return _joined(sums, each)
-
-
-def _joined(sums: Floats, each: Sequence[Picked]) -> Picked:
-    keys = np.concatenate([picked.rows.keys for picked in each])
-    rows, order = KeyedRows(stack([picked.rows.study for picked in each]), keys), np.argsort(keys)
-    return Picked(sums, rows.take(order), np.concatenate([picked.notes for picked in each])[order])
+    studies, keys = zip(*parts.map(drawn), strict=True)
+    found = KeyedRows(stack(studies), np.concatenate(keys))
+    return found.take(np.argsort(found.keys))
 
 
 def rate_for(importance: Floats, stands_for: Floats, size: int) -> float:

@@ -159,12 +159,6 @@ class Study:
     def in_target(self) -> Mask:
         return self.design.target.members(self.treatment)
 
-    def dose_spread(self) -> tuple[float, float, float, float]:
-        """The dose's mean, standard deviation, minimum and maximum."""
-        dose = self.treatment
-        mean, variance = np.average(dose, weights=self.weights), np.cov(dose, aweights=self.weights)
-        return float(mean), float(np.sqrt(variance)), float(dose.min()), float(dose.max())
-
     @cached_property
     def strata(self) -> Indices:
         """Each row's joint stratum of the exact columns, numbered from zero."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._balance.statistics import Balance
 from .._core.study import Column, RareColumn
-from .._core.types import Floats, Labels
+from .._core.types import Floats, Indices, Labels
 from .._features.terms import MISSING
 from .._input.columns import in_order, level_name
 from .._input.labels import has_column, look_up
@@ -31,7 +31,10 @@ class TableOne(pd.DataFrame):
         return super().to_latex(*args, **({"escape": True, "multirow": False} | options))
 
 
-def table_one(match: Match, extra: Labels, labels: object) -> TableOne:
+def table_one(
+    match: Match, extra: Labels, labels: object, terms: Indices | None = None
+) -> TableOne:
+    """`terms` chooses among those of the match, if there is no `extra`."""
     record, names, parts = match.record, read_names(labels), compared(match, extra)
     totals = sum(record.rows_before) - record.rows_trimmed, len(match.study)
     halves = record.before, match.after
@@ -41,7 +44,7 @@ def table_one(match: Match, extra: Labels, labels: object) -> TableOne:
         before, after = (_counts(half.size.max(axis=0)) for half in halves)
         rows.append(("Effective N", "", *before, *after))
     for part in parts:
-        rows += _rows(match, part, names, sizes)
+        rows += _rows(match, part, names, sizes, terms)
 
     heads = [*map(_text, arm_names(record.design)), "Correlation" if record.dose else "SMD"]
     index = pd.MultiIndex.from_tuples([(_text(row[0]), _text(row[1])) for row in rows])
@@ -60,7 +63,7 @@ def _text(label: object) -> str:
 
 
 def _rows(
-    match: Match, part: Compared, names: Names, sizes: list[Floats]
+    match: Match, part: Compared, names: Names, sizes: list[Floats], shown: Indices | None
 ) -> Iterator[tuple[str, ...]]:
     terms, term_names = part.after.terms, part.names
     statistic = part.study.design.kind.statistics[0]
@@ -68,7 +71,9 @@ def _rows(
         (half, size, None if half is None else part.criteria.statistics(half)[statistic])
         for half, size in zip((part.before, part.after), sizes, strict=True)
     ]
-    for covariate, own in groupby(range(len(terms)), lambda at: terms[at].covariate):
+    for covariate, own in groupby(
+        range(len(terms)) if shown is None else shown, lambda at: terms[at].covariate
+    ):
         column = part.study.columns[covariate]
         order = {None: -1, MISSING: len(column.levels)} | _level_order(match, column)
         for at in sorted(own, key=lambda at: order[terms[at].level]):

@@ -19,7 +19,9 @@ from .rows import RowVariable, SortedRows
 # A block's variance in the target population is how much of an outcome it is expected to explain.
 # Each covariate has 0.36 for its line, this much for its ramps, and this much for its products.
 _RAMP_VARIANCE, _PAIR_VARIANCE = 0.2, 0.07
-_SURFACE_VARIANCE = 1.0  # a surface is added only where a search found it unbalanced
+# A surface is added only where a search found it unbalanced, and most of its variance is in the
+# broad shapes that other features balance already.
+_SURFACE_VARIANCE = 8.0
 # The score's blocks grow with the target's rows: less of it is noise, and a smaller gap shows.
 _SCORE_VARIANCE, _ROWS_PER_VARIANCE = 0.04, 40_000
 _MANY_ROWS = 5_000  # past these it grows a third as fast, or the tails would cost too many rows

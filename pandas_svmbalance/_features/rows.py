@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._core.hashing import Scaling, Words
+from .._core.hashing import Words
 from .._core.order import RowOrder
 from .._core.partitions import systematic
 from .._core.sampling import KeyedRows
+from .._core.scaling import Scaling
 from .._core.study import Study
 from .._core.threads import parallel_map
 from .._core.types import Floats, Hashes, Indices, Mask, Values

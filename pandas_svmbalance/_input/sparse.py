@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
 from .._core.errors import DataError
 from .._core.indicators import RareIndicators
@@ -59,8 +60,8 @@ def _places(length: int, rows: Indices) -> Indices:
 
 def _holders(series: pd.Series, places: Indices) -> Indices | None:
     """The places of a column's ones, if it is zero in all the other rows that have a place."""
-    if _is_sparse(series.dtype) and series.dtype.kind in "biuf" and _fills_with_zero(series.array):
-        at, values = series.array.sp_index.indices, series.array.sp_values
+    if _omits_zeros(series.dtype):
+        at, values = _stored(series.array)
     elif (numbers := _numbers(series)) is None:
         return None
     else:
@@ -80,28 +81,29 @@ def _numbers(series: pd.Series) -> Values | None:
     return column.values if column.kind == "number" else None
 
 
-def _is_sparse(dtype: object) -> bool:
-    return isinstance(dtype, pd.SparseDtype)
+def _omits_zeros(dtype: Any) -> bool:
+    is_sparse = isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf"
+    return is_sparse and pd.notna(dtype.fill_value) and dtype.fill_value == 0
 
 
-def _fills_with_zero(array: Any) -> bool:
-    return pd.notna(array.fill_value) and array.fill_value == 0
+def _stored(array: Any) -> tuple[Indices, Values]:
+    """The positions and the values that a SparseArray holds."""
+    return array.sp_index.to_int_index().indices, array.sp_values
 
 
 def take_rows(frame: pd.DataFrame, rows: Indices) -> pd.DataFrame:
     """`frame.take` of ascending rows. pandas would visit every row of each Sparse column."""
-    is_sparse = np.array(list(map(_is_sparse, frame.dtypes)), dtype=bool)
-    if not is_sparse.any():
+    if not any(map(_omits_zeros, frame.dtypes)):
         return frame.take(rows)
     places, index = _places(len(frame), rows), frame.index.take(rows)
 
     def taken(array: Any) -> Any:
-        if not _is_sparse(array.dtype):
+        if not _omits_zeros(array.dtype):
             return pd.Series(array.take(rows), index, dtype=array.dtype, copy=False)
-        held = array.sp_index.to_int_index()
-        kept = (at := places.take(held.indices)) >= 0
-        positions = type(held)(len(rows), at[kept])
-        return pd.arrays.SparseArray(array.sp_values[kept], positions, dtype=array.dtype)
+        at, values = _stored(array)
+        kept = (at := places.take(at)) >= 0
+        column = csc_array((values[kept], at[kept], [0, kept.sum()]), shape=(len(rows), 1))
+        return pd.arrays.SparseArray.from_spmatrix(column).astype(array.dtype, copy=False)
 
     columns = {at: taken(series.array) for at, (_, series) in enumerate(frame.items())}
     found = type(frame)(columns, index, copy=False)

@@ -1,5 +1,6 @@
 """The one place where a table and the caller's arguments become a `Study`."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import filterfalse
 from numbers import Integral
@@ -56,7 +57,7 @@ def read_study(
     by: Labels = None,
     unit: Hashable = None,
     has_target: bool = False,
-) -> tuple[Study, dict[str, int]]:
+) -> tuple[Study, Counter[str]]:
     """The study, and how many rows were left out of it for each reason."""
     mode = option("mode", mode, get_args(Mode))
     if treatment_type is not None:
@@ -79,6 +80,7 @@ def read_study(
 
     assigned = Treatment(series[treatment])
     rows, weights = usable_rows(assigned, weight)
+    _check_usable(assigned, sample_weight, rows)
     arms, treated_at = assigned.arms(rows, treated, treatment_type)
     values = assigned.values(rows, arms)
     _check_sizes(treatment, arms, values)
@@ -94,7 +96,7 @@ def read_study(
         exact=strata,
         sample_weight=sample_weight,
         random_state=int(random_state),
-        zero_mass=not arms and _has_zero_mass(values),
+        zero_mass=not arms and has_zero_mass(np.count_nonzero(values == 0), len(values)),
         trim=bool(trim),
         weight_name=weight_name,
         ratio=read_ratio(ratio),
@@ -106,13 +108,7 @@ def read_study(
     units = None if unit is None else read_ids(on_rows(look_up(frame, design.unit), rows), "unit")
     study = Study(design, rows, values, columns, cells, weights, units=units)
     check_design(frame, study)
-    blank = np.flatnonzero(assigned.blank)
-    left_out = {
-        "no_treatment": _count_filled(frame, blank),
-        "zero_weight": len(frame) - len(blank) - len(rows),
-    }
-    if count := left_out["no_treatment"]:
-        warn(f"{count:,} row(s) have no value of {treatment!r} and are left out.", DataWarning)
+    warn_of_left_out(left_out := count_left_out(frame, assigned, len(rows)), treatment)
     return study, left_out
 
 
@@ -142,17 +138,32 @@ def _check_roles(
 def usable_rows(treatment: Treatment, weight: pd.Series | None) -> tuple[Indices, Floats | None]:
     """The rows that have a treatment and a positive weight, and those weights."""
     rows = np.flatnonzero(~treatment.blank)
-    if not len(rows):
-        raise DataError(f"Treatment {treatment.label!r} is missing in every row. Check the column.")
     if weight is None:
         return rows, None
     weights = read_weights(on_rows(weight, rows))
-    if not (positive := weights > 0).any():
+    return rows[weights > 0], weights[weights > 0]
+
+
+def _check_usable(treatment: Treatment, sample_weight: Hashable, rows: Indices) -> None:
+    if treatment.blank.all():
+        raise DataError(f"Treatment {treatment.label!r} is missing in every row. Check the column.")
+    if not len(rows):
         raise DataError(
-            f"Weight column {weight.name!r} is zero in every row, which leaves none to match. "
+            f"Weight column {sample_weight!r} is zero in every row, which leaves none to match. "
             "Check the column."
         )
-    return rows[positive], weights[positive]
+
+
+def count_left_out(frame: pd.DataFrame, treatment: Treatment, usable: int) -> Counter[str]:
+    blank = np.flatnonzero(treatment.blank)
+    return Counter(
+        no_treatment=_count_filled(frame, blank), zero_weight=len(frame) - len(blank) - usable
+    )
+
+
+def warn_of_left_out(left_out: Counter[str], treatment: Hashable) -> None:
+    if count := left_out["no_treatment"]:
+        warn(f"{count:,} row(s) have no value of {treatment!r} and are left out.", DataWarning)
 
 
 def _count_filled(frame: pd.DataFrame, rows: Indices) -> int:
@@ -200,8 +211,8 @@ def _check_sizes(treatment: Hashable, arms: tuple[Arm, ...], values: Values) -> 
         )
 
 
-def _has_zero_mass(dose: Floats) -> bool:
-    return bool(np.count_nonzero(dose == 0) >= max(_MIN_DOSES, _ZERO_MASS * len(dose)))
+def has_zero_mass(zeros: int, doses: int) -> bool:
+    return bool(zeros >= max(_MIN_DOSES, _ZERO_MASS * doses))
 
 
 def _estimand(given: Estimand | None, arms: tuple[Arm, ...], treated: int | None) -> Estimand:

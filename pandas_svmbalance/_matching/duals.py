@@ -5,13 +5,17 @@ score = 1 - margin,    bound = sum(max(margin, 0))     (weak duality, at any `b`
 
 import math
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from .._core.partitions import local
 from .._core.types import Floats
+from .._features.rows import SortedRows
+from .._features.terms import MISSING
 from .design_matrix import DesignMatrix
 from .matcher import Subset
+from .solution import Solution
 from .task import Task
 
 
@@ -23,6 +27,8 @@ def size_bound(task: Task, subset: Subset) -> int | None:
     is_largest = subset.penalty is None and design.mode == "linear" and not design.is_weighting
     if not (plain and is_largest) or target.may_drift or (task.rows.gaps and not target.is_fixed):
         return None
+    if solution.all_margins and any(term.level == MISSING for term in task.before.terms):
+        return None  # a sample does not tell exactly how many values are seen
     sides = 1 if target.is_fixed else 2  # two arms that are brought to each other are equal in size
     # The dual bounds the relaxation at any point. Take it at the tolerance as asked, which the
     # last attempt may have tightened, and with as many values seen as the tolerance allows.
@@ -33,34 +39,43 @@ def size_bound(task: Task, subset: Subset) -> int | None:
     seen[gapped] += limits[gapped] * task.criteria.scale[gapped + 1]
     asked = (limits * seen)[terms] / sides
     widening = np.where(terms >= 0, asked - problem.moments.radius, 0.0) @ np.abs(relaxation.b)
-    bound = np.maximum(relaxation.margins + widening, 0).sum(dtype=float)
-    fixed = len(task.rows) - len(problem)
+    margins = solution.all_margins or local([relaxation.margins])
+    (bound,) = margins.sum(lambda own: [np.maximum(own + widening, 0).sum(dtype=float)])
+    fixed = task.rows.target_size if target.is_fixed else 0
     most = math.floor(bound * (1 + 1e-6) + 1e-4)
     return fixed + most - most % sides
 
 
-def row_scores(task: Task, subset: Subset) -> tuple[Floats, Floats]:
-    """Each row's SVM score and its share, in the order of all the usable rows.
+class Fitted(NamedTuple):
+    """One subproblem's solution, as far as its rows' scores need it."""
+
+    features: DesignMatrix
+    b: Floats
+    level: float
+    margins: Floats  # of the rows in the features' own run
+    share: Floats
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Fitted":
+        (problem, _, _, units, _), shares = solution.subproblem, solution.shares
+        features = cast(DesignMatrix, getattr(problem.features, "of_rows", problem.features))
+        level = problem.moments.level(shares.b)
+        return cls(features, shares.b, level, shares.margins[units], shares.share[units])
+
+
+def row_scores(rows: SortedRows, each: list[Fitted]) -> Floats:
+    """Each row's SVM score and then its share, in the order of the rows' study.
 
     With two arms, a higher score is more like the treated.
     """
-    rows, design, whole = task.rows, task.design, task.design.target.arm
+    design, whole = rows.study.design, rows.study.design.target.arm
     scores, shares = np.zeros(len(rows), dtype=np.float32), np.ones(len(rows), dtype=np.float32)
-    for solution in subset.solutions:
-        problem, own, _, units, _ = solution.subproblem
-        scores[own], shares[own] = 1 - solution.shares.margins[units], solution.shares.share[units]
+    for features, b, level, margins, share in each:
+        scores[features.rows], shares[features.rows] = 1 - margins, share
         if whole is not None:
-            features = cast(DesignMatrix, getattr(problem.features, "of_rows", problem.features))
-            b = solution.shares.b
-            margins = replace(features, rows=rows.target).sweep(b, problem.moments.level(b), None)[
-                0
-            ]
-            scores[rows.target] -= margins / len(subset.solutions)
+            margins = replace(features, rows=rows.target).sweep(b, level, None)[0]
+            scores[rows.target] -= margins / len(each)
     if len(design.arms) == 2:
         side = rows.treatment if whole is None else 1 - whole
         scores *= 2 * side - 1
-    population = task.population
-    places = population.rows.take(rows.order) if population.trimmed else rows.order
-    ordered = np.repeat(np.array([[np.nan], [0]], dtype=np.float32), len(population.whole), axis=1)
-    ordered[0, places], ordered[1, places] = scores, shares
-    return ordered[0], ordered[1]
+    return np.array([rows.unsorted(scores), rows.unsorted(shares)])

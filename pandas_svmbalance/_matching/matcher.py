@@ -36,6 +36,10 @@ class Subset:
     violations: list[Violation]
     regions: list[UnbalancedRegion] = field(default_factory=list)
 
+    @property
+    def rows(self) -> int:
+        return int(np.count_nonzero(self.keep))
+
 
 def make_subproblem(task: Task, arm: int | None, constraints: Constraints) -> Subproblem:
     if isinstance(task.design.kind, Dose):
@@ -69,12 +73,12 @@ class Matcher:
         """Drop what was solved, after the features have changed."""
         self._paths, self._attempts = [], {}
 
-    def shares(self) -> Floats:
-        """Every row's share at the automatic penalty."""
+    def unbalanced_shares(self, lenience: float) -> list[UnbalancedRegion]:
+        """The regions that a draw at the automatic penalty can be expected to leave."""
         share = np.ones(len(self.task.rows), dtype=np.float32)
         for subproblem, path in self.paths:
             share[subproblem.rows] = path.shares(path.automatic).share[subproblem.units]
-        return share
+        return self.task.unbalanced(share, lenience)
 
     @property
     def penalty_grid(self) -> list[float]:
@@ -82,19 +86,29 @@ class Matcher:
 
     def gacv(self, penalty: float, solutions: list[Solution] | None = None) -> float:
         """The SVM's cross-validated loss per row, from its `solutions` if they are at hand."""
-        total = 0.0
-        for at, (subproblem, path) in enumerate(self.paths):
-            own = self._own(at, penalty)
-            if solutions is not None:
-                shares = solutions[at].shares
-            elif self.is_kernel:
-                shares = path.shares(own)
-            else:
-                shares = relax_subproblem(self.task, subproblem, path, own)[1]
-            total += gacv(path.at(own)[0], shares.margins, shares.share, own)
+        total = sum(
+            self._loss(*pair, self._own(at, penalty), solutions[at] if solutions else None)
+            for at, pair in enumerate(self.paths)
+        )
         return total / sum(
             float(subproblem.problem.weights.sum(dtype=float)) for subproblem, _ in self.paths
         )
+
+    def _loss(
+        self, subproblem: Subproblem, path: PenaltyPath, penalty: float, solution: Solution | None
+    ) -> float:
+        if solution is not None:
+            shares = solution.shares
+        elif self.is_kernel:
+            shares = path.shares(penalty)
+        else:
+            shares = relax_subproblem(self.task, subproblem, path, penalty)[1]
+        return gacv(path.at(penalty)[0], shares.margins, shares.share, penalty)
+
+    def _solve(
+        self, subproblem: Subproblem, path: PenaltyPath, penalty: float | None
+    ) -> Solution | None:
+        return solve_subproblem(self.task, subproblem, path, penalty)
 
     def choose(self, rule: Penalty) -> float:
         if rule == "gacv":
@@ -178,8 +192,7 @@ class Matcher:
     def unconstrained(self, penalty: float) -> Subset | None:
         """The SVM's subset at this penalty, whether or not it keeps the promise."""
         solutions = [
-            solve_subproblem(self.task, *pair, self._own(at, penalty))
-            for at, pair in enumerate(self.paths)
+            self._solve(*pair, self._own(at, penalty)) for at, pair in enumerate(self.paths)
         ]
         return self._judge(solutions, penalty)
 
@@ -191,13 +204,23 @@ class Matcher:
         keep = np.ones(len(task.rows), dtype=solutions[0].keep.dtype)
         for solution in solutions:
             keep[solution.subproblem.rows] = solution.keep[solution.subproblem.units]
+        subset = self._measured(keep, solutions, penalty)
+        if subset is None or not design.is_weighting:
+            return subset
+        return subset if subset.after.independent.max(axis=0).min() >= _FEWEST_EFFECTIVE else None
+
+    def _measured(
+        self, keep: Kept, solutions: list[Solution], penalty: float | None
+    ) -> Subset | None:
+        task = self.task
         treatment = task.rows.treatment.take(np.flatnonzero(keep * task.rows.is_first))
-        if not (task.holds_strata(keep) and design.kind.is_enough(treatment)):
+        if not (task.holds_strata(keep) and task.design.kind.is_enough(treatment)):
             return None
         after = task.balance(keep, self.with_ks)
-        if design.is_weighting and after.independent.max(axis=0).min() < _FEWEST_EFFECTIVE:
-            return None
         return Subset(keep, solutions, penalty, after, task.criteria.violations(after))
+
+    def _tightened(self, constraints: Constraints, last: Subset, attempt: int) -> Constraints:
+        return tightened(self.task, constraints, last.keep, last.after, attempt)
 
     def _solve_constrained(self, penalty: float | None, last: Subset | None) -> Subset | None:
         """Solve with the promise as constraints, tightening those that whole rows still break."""
@@ -206,7 +229,7 @@ class Matcher:
         )
         for attempt in range(_MOST_ATTEMPTS):
             if last is not None:
-                constraints = tightened(self.task, constraints, last.keep, last.after, attempt)
+                constraints = self._tightened(constraints, last, attempt)
             last = self._judge(self._solve_arms(constraints, penalty), penalty)
             if last is None or not last.violations:
                 return last
@@ -218,7 +241,7 @@ class Matcher:
         def solve(arm: int | None, constraints: Constraints) -> Solution | None:
             subproblem = make_subproblem(task, arm, constraints)
             own = None if penalty is None else self._own(task.solved_arms.index(arm), penalty)
-            return solve_subproblem(self.task, subproblem, PenaltyPath(subproblem.problem), own)
+            return self._solve(subproblem, PenaltyPath(subproblem.problem), own)
 
         if len(task.solved_arms) == 1:
             return [solve(task.solved_arms[0], constraints)]

@@ -12,10 +12,11 @@ from .._balance.missing import Selection, selections
 from .._balance.regions.grid import SearchSpace
 from .._balance.regions.region import Region
 from .._balance.regions.screening import EmptyRegion, Screening, screen
+from .._balance.statistics import Balance
 from .._core.errors import OverlapError
 from .._core.hashing import RowHashes
 from .._core.order import RowOrder
-from .._core.partitions import systematic
+from .._core.partitions import Partitions, local, systematic
 from .._core.study import Study
 from .._core.types import Hashes, Indices, Mask
 from .._features.terms import find_terms
@@ -32,14 +33,32 @@ class Population:
     keys: Hashes | None = None  # only a table in partitions has them
 
     def __init__(self, whole: Study) -> None:
-        self.whole, self.study, self.hashed = whole, whole, RowHashes.of(whole)
+        self.whole, self.study = whole, whole
+        self.hashed, self.before = self._measured()
         self.hashes, self.rows = self.hashed.hashes, np.arange(len(whole))
         self.trimmed: list[Unmatched] = []
-        self.before = measure(whole, find_terms(whole))
         self.strata: Strata | None = None
         self.unmatched: list[Unmatched] = []
         self.regions: list[Region] = []
         self.suspects: list[EmptyRegion] = []
+
+    def _measured(self) -> tuple[RowHashes, Balance]:
+        return RowHashes.of(self.whole), measure(self.whole, find_terms(self.whole))
+
+    @property
+    def parts(self) -> Partitions[Study]:
+        """All the rows, of which `study` may be only a sample."""
+        return local([self.study])
+
+    @property
+    def outline(self) -> Study:
+        """Rows that hold each column's extremes, and any gap."""
+        return self.study
+
+    @property
+    def sizes_before(self) -> Indices:
+        """The rows in each group, before any were trimmed."""
+        return self.whole.group_sizes()
 
     def check(self) -> Self:
         """Find the levels and the strata that an arm lacks."""
@@ -51,7 +70,7 @@ class Population:
         if self.strata is not None:
             self.strata.check()
         self.unmatched = self._lacking_levels()
-        unmatched.check_share(self.study, self.unmatched)
+        unmatched.check_share(self.study, self.parts, self.unmatched)
         return self
 
     def screen(self, known: Sequence[EmptyRegion] = ()) -> Self:
@@ -60,19 +79,20 @@ class Population:
         if design.mode == "kernel" or design.trim:
             masks = [lack.region.mask(self.study) for lack in known]
             lacking = np.logical_or.reduce([unmatched.mask_of(self.study, self.unmatched), *masks])
-            found = screen(self.space, self.study, self._counted(~lacking))
+            table = None if self.keys is None else self.parts
+            found = screen(self.space, self.study, self._counted(~lacking), table)
         self.regions = found.regions
         self.suspects = [lack for lack in found.lacks if lack.standing == "suspect"]
         lacks = [*known, *found.lacks]
         if design.trim and (clear := [lack for lack in lacks if lack.standing != "suspect"]):
-            self._trim(unmatched.count(self.study, clear))
+            self._trim(unmatched.count(self.study, self.parts, clear))
             self._trim_levels_and_strata()
             self.strata, lacks = self.strata and Strata(self.study), self.suspects
             self.unmatched = []
         if lacks:
-            levels = unmatched.lacking_levels(self.study, self.before)
-            self.unmatched = unmatched.count(self.study, levels + lacks)
-            unmatched.check_share(self.study, self.unmatched)
+            levels = unmatched.lacking_levels(self.outline, self.before)
+            self.unmatched = unmatched.count(self.study, self.parts, levels + lacks)
+            unmatched.check_share(self.study, self.parts, self.unmatched)
         return self
 
     @property
@@ -107,7 +127,9 @@ class Population:
         return rows[systematic(chance.clip(max=1))]
 
     def _lacking_levels(self) -> list[Unmatched]:
-        return unmatched.count(self.study, unmatched.lacking_levels(self.study, self.before))
+        return unmatched.count(
+            self.study, self.parts, unmatched.lacking_levels(self.outline, self.before)
+        )
 
     def _trim_levels_and_strata(self) -> None:
         """Trimming one group can take an arm's last rows from another, so this repeats."""

@@ -1,6 +1,7 @@
 """Grow kernel mode's features until a search finds no region that they leave unbalanced."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,14 +24,25 @@ _FEW = 3  # regions: so few that come back after a search are short of rows, and
 _HEAVIEST = 4.0  # the most that a region's gain grows, or it would crowd out the covariates
 _PATIENCE = 3  # searches in a row that may find no less than the best before them
 
+M = TypeVar("M", bound=Matcher)
+
 
 def prepare(
     study: Study, solver: str, with_ks: bool = False, centres: tuple[float, ...] = ()
 ) -> Matcher:
     """A matcher for the study. Its features are those that the automatic penalty needs."""
+
+    def start(known: list[EmptyRegion]) -> Matcher:
+        return Matcher(Task(Population(study).check().screen(known), solver, centres), with_ks)
+
+    return grown(start)
+
+
+def grown(start: Callable[[list[EmptyRegion]], M]) -> M:
+    """`start` gives a fresh matcher, to which these regions are known to have no counterparts."""
     known: list[EmptyRegion] = []
     for starts_left in range(_MOST_STARTS, 0, -1):
-        matcher = Matcher(Task(Population(study).check().screen(known), solver, centres), with_ks)
+        matcher = start(known)
         kernel = matcher.task.kernel
         if kernel is None or not (lacks := _grow(matcher, kernel, may_restart=starts_left > 1)):
             break
@@ -45,7 +57,7 @@ def _grow(matcher: Matcher, kernel: KernelFeatures, may_restart: bool) -> list[E
     """
     task, excesses = matcher.task, []
     while True:
-        found = task.unbalanced(matcher.shares(), _LENIENCE)
+        found = matcher.unbalanced_shares(_LENIENCE)
         excesses.append(sum(imbalance.z - imbalance.limit + _LENIENCE for imbalance in found))
         since_best = len(excesses) - 1 - int(np.argmin(excesses))
         is_past = any(imbalance.z > imbalance.limit for imbalance in found)
@@ -81,5 +93,5 @@ def _lacks(task: Task, found: list[UnbalancedRegion], scarcity: float) -> Iterat
         arms = (contrast.arm,) if shares[0] < shares[1] else contrast.others
         if len(arms) > 1 or (arm := arms[0]) not in study.design.matched_arms:
             continue
-        if is_lacking(region.mask(study), study.treatment, arm, contrast, scarcity):
+        if is_lacking(task.population.parts, region, arm, contrast, scarcity):
             yield EmptyRegion(region, arm, "thin")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._core.partitions import Partitions
 from .._core.types import Floats, Kept
 from .._solver.path import PenaltyPath
 from .._solver.problem import Problem
@@ -28,6 +29,10 @@ class Solution:
     relaxation: Relaxation
     keep: Kept
     mean: Floats
+    tied: float = 0.0  # the part of the kept weight that was in the band, and so left to chance
+    # Where the subproblem's own rows are only a sample: the margins and `keep` of all the rows.
+    all_margins: Partitions[Floats] | None = None
+    all_keep: Partitions[Kept] | None = None
 
 
 def solve_subproblem(
@@ -39,9 +44,9 @@ def solve_subproblem(
         return _weights(subproblem, path, penalty)
     problem, shares, relaxation = relax_subproblem(task, subproblem, path, penalty)
     rounded = round_rows(problem, relaxation, penalty)
-    return rounded and Solution(
-        subproblem._replace(problem=problem), penalty, shares, relaxation, *rounded
-    )
+    point = path.at(penalty)[1]
+    tied, subproblem = point.in_band / max(point.kept, 1e-9), subproblem._replace(problem=problem)
+    return rounded and Solution(subproblem, penalty, shares, relaxation, *rounded, tied)
 
 
 def _weights(subproblem: Subproblem, path: PenaltyPath, penalty: float) -> Solution | None:

@@ -51,7 +51,7 @@ class Task:
         self.population, self.strata, self.solver = population, population.strata, solver
         self.study, self.design, self.before = study, design, before
         self.names = term_names(before.terms, study.columns)
-        lacking = unmatched.lacking_terms(study, before).max(axis=1)
+        lacking = unmatched.lacking_terms(population.outline, before).max(axis=1)
         terms = [
             at for at in distinct_terms(study, before, population.hashed.ranks) if not lacking[at]
         ]
@@ -163,7 +163,7 @@ class Task:
     @cached_property
     def solved_arms(self) -> list[int | None]:
         """The arms that are solved apart, smallest first; [None] if all rows are one problem."""
-        sizes, ranks = self.study.group_sizes(), self.population.hashed.ranks[0][1:]
+        sizes, ranks = self.population.sizes, self.population.hashed.ranks[0][1:]
         return [*sorted(self.design.matched_arms, key=lambda arm: (sizes[arm], ranks[arm]))] or [
             None
         ]

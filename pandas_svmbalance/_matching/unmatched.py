@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._balance.regions.empty import FALSE_LACKS
 from .._balance.regions.region import Condition, Region, Summand
@@ -14,6 +15,7 @@ from .._balance.regions.wording import describe_region
 from .._balance.statistics import Balance
 from .._core.design import Design
 from .._core.errors import OverlapError, listing
+from .._core.partitions import Partitions
 from .._core.study import Study
 from .._core.types import Floats, Mask
 from .._features.terms import MISSING
@@ -46,17 +48,39 @@ def share_of_target(study: Study, rows: Mask) -> float:
     return float(np.average(rows[study.in_target], weights=study.mass[study.in_target]))
 
 
-def count(study: Study, lacks: list[EmptyRegion]) -> list[Unmatched]:
-    """Count each region's rows. Those that an earlier region has for the same arm count there."""
-    groups, taken = [], {arm: ~study.in_target for _, arm, _ in lacks}
-    for region, arm, standing in sorted(lacks, key=lambda lack: get_args(Standing).index(lack[2])):
-        inside = region.mask(study)
-        own, rows = inside & (study.treatment == arm), inside & ~taken[arm]
-        taken[arm] |= inside
-        if (rows := rows & ~own).any():
-            counts = int(rows.sum()), int(own.sum()), share_of_target(study, rows)
-            groups.append(Unmatched(describe_region(region, study), region, arm, *counts, standing))
-    return groups
+def count(study: Study, parts: Partitions[Study], lacks: list[EmptyRegion]) -> list[Unmatched]:
+    """Count each region's rows. Those that an earlier region has for the same arm count there.
+
+    `study` is any of the rows in `parts`.
+    """
+    lacks = sorted(lacks, key=lambda lack: get_args(Standing).index(lack.standing))
+
+    def sums(part: Study) -> list[ArrayLike]:
+        found, taken, mass = [], {arm: ~part.in_target for _, arm, _ in lacks}, part.mass
+        for region, arm, _ in lacks:
+            inside = region.mask(part)
+            own = inside & (part.treatment == arm)
+            rows = inside & ~taken[arm] & ~own
+            taken[arm] |= inside
+            found.append([rows.sum(), own.sum(), mass @ rows])
+        return [found, mass @ part.in_target]
+
+    if not lacks:
+        return []
+    counts, total = parts.sum(sums)
+    return [
+        Unmatched(
+            describe_region(region, study),
+            region,
+            arm,
+            int(rows),
+            int(own),
+            float(mass / total),
+            standing,
+        )
+        for (region, arm, standing), (rows, own, mass) in zip(lacks, counts, strict=True)
+        if rows
+    ]
 
 
 def mask_of(study: Study, groups: Iterable[Unmatched]) -> Mask:
@@ -130,11 +154,16 @@ def lacking_levels(study: Study, before: Balance) -> list[EmptyRegion]:
     return found
 
 
-def check_share(study: Study, groups: list[Unmatched]) -> None:
+def _share_in(parts: Partitions[Study], groups: list[Unmatched]) -> float:
+    inside, total = parts.sum(lambda p: [p.mass @ mask_of(p, groups), p.mass @ p.in_target])
+    return float(inside / total)
+
+
+def check_share(study: Study, parts: Partitions[Study], groups: list[Unmatched]) -> None:
     """Refuse a match in which too many rows lack counterparts."""
     for standings, limit in _LIMITS.items():
         counted = [group for group in groups if group.standing in standings]
-        if counted and (share := share_of_target(study, mask_of(study, counted))) > limit + 1e-9:
+        if counted and (share := _share_in(parts, counted)) > limit + 1e-9:
             remedies = [OVERLAP] * (len(study.design.arms) == 2) + [TRIM]
             raise OverlapError(
                 f"{share:.1%} of the rows that estimand={study.design.estimand!r} describes have "

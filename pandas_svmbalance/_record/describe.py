@@ -1,21 +1,21 @@
 """The record of a finished match."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
-from .._balance.dependence import nonlinear_dependence, regression_p_values
-from .._core.hashing import fingerprint
+from .._balance.dependence import DoseSpread, nonlinear_dependence, regression_p_values
 from .._core.limits import MAX_LEVELS
 from .._core.treatment import Dose
 from .._core.types import Penalty
 from .._matching.population import Population
-from .._matching.result import Result
+from .._matching.result import Findings
 from .record import DoseFacts, Record
 
 
-def describe(result: Result, left_out: dict[str, int], rule: Penalty, solver: str) -> Record:
-    population, kept = result.population, result.kept
+def describe(result: Findings, left_out: Counter[str], rule: Penalty, solver: str) -> Record:
+    population = result.population
     study, design, before = population.study, population.study.design, population.before
     return Record(
         design=design,
@@ -26,8 +26,8 @@ def describe(result: Result, left_out: dict[str, int], rule: Penalty, solver: st
         exempt_terms=result.criteria.exempt_terms,
         dose=_dose_facts(population) if isinstance(design.kind, Dose) else None,
         selections=population.selections,
-        rows_before=tuple(population.whole.group_sizes().tolist()),
-        rows_kept=tuple(study.group_sizes(kept).tolist()),
+        rows_before=tuple(population.sizes_before.tolist()),
+        rows_kept=tuple(result.sizes.tolist()),
         no_treatment=left_out["no_treatment"],
         zero_weight=left_out["zero_weight"],
         **result.strata._asdict(),
@@ -43,15 +43,15 @@ def describe(result: Result, left_out: dict[str, int], rule: Penalty, solver: st
         solver=solver,
         scalings=population.hashed.scalings,
         ranks=population.hashed.ranks,
-        fingerprint=fingerprint(population.hashed.hashes.take(kept), result.weights),
+        fingerprint=result.fingerprint,
     )
 
 
 def _dose_facts(population: Population) -> DoseFacts:
     study, before = population.study, population.before
-    p_values = regression_p_values(study, before).tolist()
+    p_values = regression_p_values(study, population.parts, before).tolist()
     return DoseFacts(
-        *study.dose_spread(),
+        *DoseSpread.of(population.parts)[:4],
         dependence=nonlinear_dependence(study, population.hashed.hashes),
         p_values=tuple(None if np.isnan(p) else p for p in p_values),
     )

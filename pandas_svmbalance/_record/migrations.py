@@ -1,5 +1,7 @@
 """Bring a stored match from each earlier format version to the next. These work on JSON alone."""
 
+from copy import deepcopy
+
 import numpy as np
 
 from .._input.columns import level_name
@@ -68,4 +70,14 @@ def _from_version_3(match: Json) -> Json:
     }
 
 
-MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
+def _from_version_4(match: Json) -> Json:
+    """No term of a region was a product."""
+    match = deepcopy(match)
+    regions = [group["region"] for group in match["unmatched"] + match["trimmed"]]
+    for region in filter(None, regions + match["regions"]):
+        for condition in region["conditions"]:
+            condition["variable"] = [[*summand, None] for summand in condition["variable"]]
+    return match
+
+
+MIGRATIONS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3, 4: _from_version_4}

@@ -11,8 +11,9 @@ from .._balance.missing import Selection
 from .._balance.regions.region import Region
 from .._balance.statistics import Balance
 from .._core.design import Design
-from .._core.hashing import INDICATOR, Ranks, Scaling
+from .._core.hashing import INDICATOR, Ranks
 from .._core.limits import MANY_RARE, RARE
+from .._core.scaling import Scaling
 from .._core.types import ColumnKind, Indices, PenaltyRule
 from .._matching.result import GroupFacts, OutsideFacts
 from .._matching.unmatched import Unmatched

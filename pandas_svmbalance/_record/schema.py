@@ -22,7 +22,7 @@ from .._matching.result import GroupFacts, OutsideFacts
 from .._matching.unmatched import Unmatched
 from .record import DoseFacts, Record
 
-VERSION = 4
+VERSION = 5
 
 Json = Any
 
@@ -63,7 +63,7 @@ def _object(cls: Callable[..., object], /, *plain: str, **others: Field) -> Fiel
 def _row(cls: Callable[..., object], attributes: str) -> Field:
     """An instance as a list of these attributes."""
     names = attributes.split()
-    return Field(attrgetter(*names), lambda row: cls(**dict(zip(names, row, strict=True))))
+    return Field(attrgetter(*names), lambda row: cls(**dict(zip(names, _tuples(row), strict=True))))
 
 
 def _each(item: Field) -> Field:
@@ -96,7 +96,7 @@ _BALANCE = _object(
     **dict.fromkeys(("mean", "variance", "mass", "size", "ks", "corr"), _MATRIX),
     **dict.fromkeys(("units", "outside"), _optional(_MATRIX)),
 )
-_SUM = _each(_row(Summand, "covariate level coefficient fill"))
+_SUM = _each(_row(Summand, "covariate level coefficient fill times"))
 _REGION = _object(
     Region, "parity", conditions=_each(_object(Condition, "cut holds among", variable=_SUM))
 )

@@ -13,16 +13,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._core.partitions import Partitions
 from .._core.progress import tick
-from .._core.types import Floats, Indices
+from .._core.types import Floats
 from .active_set import ActiveSet
 from .hessian import Hessian
-from .newton import NewtonSolver, chances, share_kept, smoothed_loss
+from .newton import NewtonSolver, share_kept
+from .partitioned import PartitionedProblem, PartitionPasses
+from .passes import PARTS_OF_THE_WAY, Passes, sample
 from .problem import FULL_WIDTH, Problem
 
 _MOST_SWEEPS = 12  # passes over all rows; two or three are usual
 _ROUGH = 0.02  # the precision that a first sample is worth
 _PRECISION = 1e-3  # of the objective
+_NARROWER = 5  # for a hard margin, since the rows in its last band are drawn at random
 _EXACT, _ROUNDOFF = 1e-11, 1e-6  # what single precision allows of a gain, and of a whole loss
 
 _Dual = tuple[Floats, Floats]  # `b`, and every row's margin
@@ -39,6 +43,9 @@ class Iterate:
     in_band: float  # the weight of the rows that are partly kept
     reach: Floats  # how far each row's margin tends to move with `b`
     damping: Hessian | None  # Newton's damping, which a solve nearby can use again
+    all_reach: Partitions[Floats] | None = (
+        None  # in a table of partitions, of which `reach` is a few
+    )
 
     @classmethod
     def of(cls, newton: NewtonSolver, reach: Floats, width: float) -> "Iterate":
@@ -70,7 +77,7 @@ def warm_start(problem: Problem, penalty: float, start: Iterate | None) -> Itera
     if problem.is_small:
         active = ActiveSet.of(problem, None, problem.weights, problem.leverage)
     else:
-        active = _sample(problem, problem.weights, problem.leverage, problem.capacity(penalty))[0]
+        active = sample(problem, problem.weights, problem.leverage, problem.capacity(penalty))[0]
     if problem.moments.disjoint or not problem.is_small:
         # A rough solve says little about any one level, so their multipliers are held near zero.
         active.proximal_weight = problem.moments.elastic * (len(problem) / len(active.block))
@@ -85,85 +92,66 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
     weights, moments = problem.weights, problem.moments
     b, width, reach, size = start.b, start.width, start.reach, problem.capacity(penalty)
     wanted = problem.width(penalty)
-    width, precision, cap = max(width, wanted), _precision(problem, start), problem.cap
+    width, precision = max(width, wanted), _precision(problem, start)
     if problem.is_small:
         active = replace(ActiveSet.of(problem, None, weights, reach), damping=start.damping)
         newton = NewtonSolver(active, penalty, b, width)
         _descend(newton, wanted, precision)
         return Iterate.of(newton, reach, wanted)
 
-    def loss(b: Floats, margins: Floats) -> float:
-        return smoothed_loss(margins, weights, width, cap) + moments.loss(b, penalty)
-
-    def rule(margins: Floats, rows: slice) -> Floats:
-        return share_kept(margins, width, cap) * weights[rows]
-
-    proximal_weight = len(problem) / size  # the rows that a sampled one stands for
-    last: _Dual | None = None
-    for _ in range(_MOST_SWEEPS):
+    passes: Passes | PartitionPasses = Passes(problem, reach)
+    if isinstance(problem, PartitionedProblem):
+        passes = PartitionPasses(problem, reach, start.all_reach)
+    proximal_weight = passes.rows / size  # the rows that a sampled one stands for
+    last = b
+    for done in range(_MOST_SWEEPS):
         tick()
-        margins, total = problem.sweep(b, rule)
-        if last is not None:
-            reach = np.maximum(reach, _reach_of(problem.leverage, margins - last[1]))
-            proximal_weight /= 5
-            if loss(b, margins) > (before := loss(*last)) + _ROUNDOFF * abs(before):
-                # The sample misled: go part of the way only, and look at more rows from now on.
-                b = lowest_between(last, (b, margins), loss)[0]
-                size, proximal_weight = min(2 * size, 4 * problem.capacity()), 10 * proximal_weight
-                margins, total = problem.sweep(b, rule)
-        last = b, margins
+        found = passes.run(b, width, size)
+        proximal_weight /= 5 if done else 1
+        before = found.last_hinge + moments.loss(last, penalty)
+        if found.totals.hinge + moments.loss(b, penalty) > before + _ROUNDOFF * abs(before):
+            # The sample misled: go part of the way only, and look at more rows from now on.
+            points = [last + part * (b - last) for part in PARTS_OF_THE_WAY]
+            b = points[np.argmin(found.hinges() + [moments.loss(p, penalty) for p in points])]
+            size, proximal_weight = min(2 * size, 4 * problem.capacity()), 10 * proximal_weight
+            found = passes.run(b, width, size)
+        (active, margins), totals, last = found.accept(), found.totals, b
 
-        closeness = weights / np.maximum(
-            -margins if problem.is_weighting else np.abs(margins), width
-        )
-        active, rows = _sample(problem, closeness, reach, size)
-        share = share_kept(margins, width, cap)
-        mass = share * weights
-        active.fix_other_rows(
-            share[rows], total, float(mass.sum(dtype=float)), problem.earned(mass)
-        )
-        if wanted:
-            # A partly kept row's margin is `width * (share - 1/2)`, and counts for no hinge loss.
-            charge = width * (share - 0.5)
-            in_model = (active.weights * share[rows]) @ charge[rows]
-            active.fixed_reward -= float((mass * charge).sum(dtype=float) - in_model)
+        share = share_kept(margins, width, problem.cap)
+        active.fix_other_rows(share, totals.total, totals.kept, totals.earned)
+        if wanted:  # what a partly kept row is charged counts for no hinge loss
+            active.fixed_reward -= totals.charged - (active.weights * share) @ (
+                width * (share - 0.5)
+            )
         active.proximal_weight = proximal_weight * moments.elastic
-        active.most_gain = np.inf if problem.has_fixed_size else loss(b, margins)
+        loss = totals.hinge + moments.loss(b, penalty)
+        active.most_gain = np.inf if problem.has_fixed_size else loss
         newton = NewtonSolver(active, penalty, b, width)
-        _descend(newton, wanted, precision)
+        _descend(newton, wanted, precision if wanted else precision / _NARROWER)
         gain = NewtonSolver(active, penalty, b, newton.width).loss - newton.loss
         b, width = newton.b, newton.width
-        if gain <= 10 * precision * newton.scale:
+        if gain <= min(10 * precision * newton.scale, _mendable_gain(newton, size)):
             break
         # Newton's method travels further in a wider band, and there may be far to go.
         width = max(width, min(0.3 * gain / newton.scale, 1.0))
-    return Iterate.of(newton, reach, wanted)
+    return replace(Iterate.of(newton, passes.reach, wanted), all_reach=passes.all_reach)
+
+
+def _mendable_gain(newton: NewtonSolver, size: int) -> float:
+    """A step's gain, such that what it leaves can be mended on `size` rows near the margin.
+
+    A step with a gain `g` moves about `sqrt(2 g density)` rows, and the next a seventh as many.
+    """
+    density = newton.active.weights[newton.band].sum() / newton.width
+    return 1.5 * size**2 / max(density, 1e-9)
 
 
 def lowest_between(start: _Dual, end: _Dual, loss: Callable[[Floats, Floats], float]) -> _Dual:
     """The `b` and margins of least loss on the way from `start` to `end`. The loss is convex."""
     best, lowest = end, loss(*end)
-    for part in (0.5, 0.25, 0.1, 0.03, 0.003, 0.0):
+    for part in PARTS_OF_THE_WAY[1:]:
         point = start[0] + part * (end[0] - start[0]), start[1] + part * (end[1] - start[1])
         if (here := loss(*point)) >= lowest:
             break
         best, lowest = point, here
     return best
-
-
-def _reach_of(leverage: Floats, change: Floats) -> Floats:
-    """How far a step moved each row, on the leverage's scale."""
-    change = np.abs(change)
-    probe = slice(None, None, len(change) // 2_000 + 1)
-    unit = float(np.quantile(change[probe] / leverage[probe], 0.75)) + 1e-6
-    return np.minimum(change / unit, 1000 * leverage)
-
-
-def _sample(
-    problem: Problem, closeness: Floats, reach: Floats, size: int
-) -> tuple[ActiveSet, Indices]:
-    """About `size` of the rows that could cross the margin, weighted to stand for all."""
-    chance = chances(closeness * reach, size)
-    rows = np.flatnonzero(problem.sampling_keys < chance)
-    weights = problem.weights[rows] / chance[rows].astype(float)
-    return ActiveSet.of(problem, rows, weights, reach), rows

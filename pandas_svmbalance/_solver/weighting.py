@@ -12,7 +12,8 @@ import numpy as np
 
 from .._core.types import Floats
 from .active_set import ActiveSet
-from .newton import NewtonSolver, share_kept, smoothed_loss
+from .newton import NewtonSolver, share_kept
+from .passes import Totals, sweep
 from .problem import FULL_WIDTH, Block, MomentConditions, Problem
 from .relaxation import Relaxation
 from .subsampling import Iterate
@@ -23,21 +24,27 @@ _NONE_LEFT = 0.5  # of a row: constraints that no weights meet send all the shar
 
 def weigh(problem: Problem, penalty: float, point: Iterate) -> Relaxation | None:
     """Every row's weight at `point`, checked against the dual; None if there are no weights."""
+    margins, totals = sweep(problem, point.b, point.width)
+    return checked_weights(problem, penalty, point, margins, totals)
+
+
+def checked_weights(
+    problem: Problem, penalty: float, point: Iterate, margins: Floats, totals: Totals
+) -> Relaxation | None:
+    """The same, from the problem's own rows' margins and the sums over all rows."""
     moments, weights, width = problem.moments, problem.weights, point.width
-
-    def mass_of(margins: Floats, rows: slice) -> Floats:
-        return share_kept(margins, width, np.inf) * weights[rows]
-
-    margins, total = problem.sweep(point.b, mass_of)
-    share = share_kept(margins.astype(float), width, np.inf) * (weights > 0)
-    mass = share * weights
-    if (kept := float(mass.sum())) < _NONE_LEFT * weights[weights > 0].min():
+    total, kept = totals.total, totals.kept
+    if kept < _NONE_LEFT * weights[weights > 0].min():
         return None
-    value = kept + width / 2 * (kept - float(mass @ share)) - moments.cost(total, kept, penalty)
-    bound = smoothed_loss(margins, weights, width, np.inf) + moments.loss(point.b, penalty)
+    value = kept * (1 + width / 4) - totals.charged / 2 - moments.cost(total, kept, penalty)
+    bound = totals.hinge + moments.loss(point.b, penalty)
     converged = abs(bound - value) <= _ACCEPTED_GAP * bound
-    none = np.empty(0, dtype=np.intp)
+    share, none = weights_at(margins, width, weights), np.empty(0, dtype=np.intp)
     return Relaxation(point.b, margins, share, none, total, kept, value, bound, converged)
+
+
+def weights_at(margins: Floats, width: float, weights: Floats) -> Floats:
+    return share_kept(margins.astype(float), width, np.inf) * (weights > 0)
 
 
 def fill_quotas(problem: Problem, share: Floats) -> Floats:

@@ -10,6 +10,9 @@ from .._balance.criteria import BalanceCriteria
 from .._balance.dependence import regression_p_values
 from .._balance.measuring import measure
 from .._balance.statistics import Balance
+from .._core.errors import DataError
+from .._core.partitions import Partitions, local
+from .._core.study import Study
 from .._core.types import Floats, Labels
 from .._features.terms import find_terms, term_names
 from .._input.columns import level_name
@@ -24,7 +27,7 @@ def match_table(match: Match, extra: Labels = None) -> pd.DataFrame:
     table = _table(own)
     if record.dose is not None:
         table["p_value_before"] = np.array(record.dose.p_values, dtype=float)
-        table["p_value_after"] = regression_p_values(match.study, match.after)
+        table["p_value_after"] = regression_p_values(match.study, match.parts, match.after)
         table["drift"] = match.after.drift(record.before, record.criteria.scale)[:, 0]
     if record.outside is not None:
         table["mean_target"] = record.before.moments[0]
@@ -42,15 +45,30 @@ def _table(part: Compared) -> pd.DataFrame:
     return pd.DataFrame(columns, index=_index(part.names))
 
 
+def check_plain(treatment: Hashable, covariates: Labels, options: dict[str, Any]) -> bool:
+    """Whether the arguments ask for the balance of a frame as it stands, and not of its match."""
+    is_plain = treatment is not None and covariates is not None
+    if not is_plain and any(x is not None for x in (treatment, covariates, *options.values())):
+        raise DataError(
+            "balance_table takes no arguments but extra= for a match, and both treatment= and "
+            "covariates= for any other frame."
+        )
+    return is_plain
+
+
 def plain_table(
     frame: pd.DataFrame, treatment: Hashable, covariates: Labels, extra: Labels, **options: Any
 ) -> pd.DataFrame:
     labels = as_labels(frame, covariates) + as_labels(frame, extra)
     study = read_study(frame, treatment, list(labels), **options)[0]
-    balance = measure(study, find_terms(study))
+    return table_before(study, local([study]), measure(study, find_terms(study)))
+
+
+def table_before(study: Study, parts: Partitions[Study], balance: Balance) -> pd.DataFrame:
+    """Of rows as they stand. `study` is any of those in `parts`."""
     columns = _columns(BalanceCriteria(study.design, balance), balance)
     if balance.corr.size:
-        columns["p_value"] = regression_p_values(study, balance)
+        columns["p_value"] = regression_p_values(study, parts, balance)
     index = _index(term_names(balance.terms, study.columns))
     return pd.DataFrame({f"{name}_before": values for name, values in columns.items()}, index=index)
 

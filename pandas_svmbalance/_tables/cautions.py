@@ -2,14 +2,14 @@
 
 from .._core.errors import BalanceWarning, ConvergenceWarning, DataWarning, listing, warn
 from .._features.terms import term_names
-from .._matching.result import Result
+from .._matching.result import Findings
 from .._matching.unmatched import describe_groups
 from .._record.record import Record
 
 _NOTABLE = 0.5  # in standard errors of a mean: the missing share of an arm that gets a warning
 
 
-def warn_of(result: Result, record: Record) -> None:
+def warn_of(result: Findings, record: Record) -> None:
     design, notable = record.design, _NOTABLE / min(record.rows_kept) ** 0.5
     if record.trimmed:
         warn(

@@ -13,9 +13,8 @@ from .._core.progress import showing, tick
 from .._core.types import Labels
 from .._input.labels import look_up
 from .._input.study import read_study
+from .._matching.designs import prepare_any, result_of
 from .._matching.matcher import Subset
-from .._matching.preparation import prepare
-from .._matching.result import Result
 from .._record.describe import describe
 from .._record.recall import Match
 from .._solver.qp import check_solver
@@ -39,7 +38,7 @@ def frontier(
     if outcome is not None:
         look_up(frame, outcome)
     with showing("Frontier", progress):
-        matcher = prepare(study, solver, with_ks=True)
+        matcher = prepare_any(study, solver, with_ks=True)
         task = matcher.task
         for features in (held := {task.features(arm)[0] for arm in task.solved_arms}):
             features.cache.room = _HELD_CELLS // len(held)
@@ -60,10 +59,9 @@ def frontier(
             balanced = not (subset.violations or matcher.searched(subset).regions)
             row |= {"balanced": balanced, "auto": penalty == chosen}
             if outcome is not None:
-                kept = (result := Result.of(task, subset)).kept
-                record = describe(result, left_out, penalty, solver)
-                hashes = task.population.hashed.hashes[kept]
-                row |= _effect(Match(frame, record, task.study.take(kept), hashes), outcome)
+                facts = (result := result_of(matcher, subset)).row_facts()
+                record, kept = describe(result, left_out, penalty, solver), facts.kept
+                row |= _effect(Match(frame, record, study.take(kept), facts.hashes[kept]), outcome)
             rows.append(row)
     if not rows:
         matcher.match(chosen)  # raises, with the covariates at fault
@@ -74,7 +72,7 @@ def _balance(criteria: BalanceCriteria, subset: Subset) -> dict[str, float]:
     statistics = criteria.statistics(subset.after)
     found = {f"max_{next(iter(statistics))}": criteria.gaps(subset.after).max()}
     found |= {"max_ks": statistics["ks"].max()} if "ks" in statistics else {}
-    return {"n_kept": int(np.count_nonzero(subset.keep))} | found
+    return {"n_kept": subset.rows} | found
 
 
 def _effect(match: Match, outcome: Hashable) -> dict[str, float]:

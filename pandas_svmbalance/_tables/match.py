@@ -46,17 +46,14 @@ def match(
         result = solve_design(
             study, rule, solver, read_outside(study, target) if has_target else None
         )
-    record, population = describe(result, left_out, rule, solver), result.population
+    record, rows = describe(result, left_out, rule, solver), result.row_facts()
     warn_of(result, record)
-    kept, ties = population.rows.take(result.kept), population.order.ties
-    ties = np.sort(population.study.rows.take(ties[:: len(ties) // _MOST_TIES + 1]))
-    origin = Origin(
-        record, frame.index, population.hashes, population.rows, kept, result.weights,
-        result.scores, result.shares, ties, take_rows(frame, ties), result.bands,
-    )  # fmt: skip
-    matched = take_rows(frame, study.rows.take(kept))
-    if result.weights is not None:
-        matched[design.weight_name] = result.weights
+    ties = np.sort(rows.ties[:: len(rows.ties) // _MOST_TIES + 1])
+    tied = take_rows(frame, ties) if len(ties) else None
+    origin = Origin(record, frame.index, *rows._replace(ties=ties), tied, result.bands)
+    matched = take_rows(frame, study.rows.take(rows.kept))
+    if rows.weights is not None:
+        matched[design.weight_name] = rows.weights
     matched.attrs[KEY] = dumps(record)
     remember(frame, origin)
     return matched
@@ -66,9 +63,14 @@ def weight(
     frame: pd.DataFrame, treatment: Hashable, covariates: Labels, name: Hashable, **options: Any
 ) -> pd.DataFrame:
     forget(frame)
-    if read_penalty(options["penalty"]) == "gacv":
+    label = weight_label(frame, name, options["penalty"])
+    return match(frame, treatment, covariates, weight_name=label, **options)
+
+
+def weight_label(frame: pd.DataFrame, name: Hashable, penalty: Penalty) -> Hashable:
+    if read_penalty(penalty) == "gacv":
         raise DataError('penalty="gacv" is defined for a subset only. Use "auto" or a number.')
-    return match(frame, treatment, covariates, weight_name=new_label(frame, name), **options)
+    return new_label(frame, name)
 
 
 def scores(frame: pd.DataFrame) -> pd.DataFrame:

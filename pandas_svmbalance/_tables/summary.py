@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from .._balance.dependence import nonlinear_dependence
+from .._balance.dependence import DoseSpread, nonlinear_dependence
 from .._balance.regions.wording import describe_region
 from .._core.design import Design
+from .._core.study import Study
 from .._core.types import Arm, Floats, Statistic
 from .._features.terms import MISSING
 from .._matching.unmatched import Unmatched
@@ -61,8 +62,14 @@ def row_table(match: Match) -> pd.DataFrame:
         rows["effective_before"] = record.before.size.max(axis=0)
         rows["effective_kept"] = match.after.size.max(axis=0)
     if design.is_weighting:
-        rows["largest_weight"] = pd.Series(match.study.mass).groupby(match.study.groups).max().array
+        rows["largest_weight"] = match.parts.map(_largest_weights).reduce(np.maximum)
     return rows
+
+
+def _largest_weights(part: Study) -> Floats:
+    largest = np.zeros(len(part.design.kind.names))
+    np.maximum.at(largest, part.groups, part.mass)
+    return largest
 
 
 def group_table(match: Match) -> pd.DataFrame:
@@ -103,7 +110,10 @@ def dose_table(match: Match) -> pd.DataFrame | None:
     return pd.DataFrame(
         {
             "before": [facts.mean, facts.sd, facts.low, facts.high, facts.dependence],
-            "after": [*match.study.dose_spread(), nonlinear_dependence(match.study, match.hashes)],
+            "after": [
+                *DoseSpread.of(match.parts)[:4],
+                nonlinear_dependence(match.study, match.hashes),
+            ],
         },
         index=["mean", "sd", "min", "max", "dependence"],
     )

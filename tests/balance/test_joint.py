@@ -240,3 +240,30 @@ def test_a_large_randomised_dose_keeps_nearly_every_row():
     matched = frame.assign(t=rng.lognormal(3, 0.8, len(frame))).svmbal.match("t", list(frame))
     assert len(matched) >= 0.95 * len(frame)
     assert stats.kstest(np.log(matched.t), "norm", (3, 0.8)).statistic <= 0.02
+
+
+def in_an_ellipse(seed, rows, inner):
+    """The treated are commoner between two distances from a point, where the outcome is 2 more."""
+    frame, names = simulate(rows, columns=6, seed=seed)
+    rng = np.random.default_rng([2, seed])
+    distance = np.hypot(frame.x1 - 0.3 + 0.4 * frame.x4, 1.3 * (frame.x4 + 0.2))
+    inside = (distance > inner) & (distance < inner + 0.9)
+    t = 1 * (rng.random(rows) < expit(1.4 * inside - 1.7))
+    return frame.assign(t=t, step=2.0 * inside, x4=50 + 9 * frame.x4), names
+
+
+@pytest.mark.parametrize("inner", [0.0, 0.8])
+@pytest.mark.parametrize(("rows", "seeds", "most"), [(3_000, 6, 0.08), (100_000, 1, 0.02)])
+def test_a_disc_or_a_ring_is_balanced(inner, rows, seeds, most):
+    gaps = []
+    for seed in range(seeds):
+        frame, names = in_an_ellipse(seed, rows, inner)
+        assert frame.groupby("t").step.mean().diff()[1] > 0.45
+        gaps.append(frame.svmbal.match("t", names).groupby("t").step.mean().diff()[1])
+    assert abs(np.mean(gaps)) < most
+
+
+def test_an_unbalanced_ring_is_named_in_the_numbers_own_units():
+    frame, names = in_an_ellipse(0, 20_000, 0.8)
+    worst = frame.svmbal.match("t", names, mode="linear").svmbal.summary().regions.region[0]
+    assert "(x1 - 0." in worst and "(x4 - 4" in worst and "^2" in worst

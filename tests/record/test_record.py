@@ -24,18 +24,23 @@ from pandas_svmbalance import (
     RecordError,
     StaleMatchError,
 )
+from pandas_svmbalance._record.recall import recall
 from pandas_svmbalance._record.storage import dumps, loads
 
 TESTS = Path(__file__).parents[1]
 IN_PLACE = pytest.mark.filterwarnings("ignore:The inplace keyword")
-DESIGNS = ["arms", "several", "dose", "unmatched", "weights", "target"]
+DESIGNS = ["arms", "several", "dose", "unmatched", "curved", "weights", "target"]
 STORED = [
     f"v{version}-{design}-pandas{major}"
-    for version in (1, 2, 3, 4)
+    for version in (1, 2, 3, 4, 5)
     for design in ("arms", "several", "dose")
     for major in (2, 3)
 ]
-STORED += [f"v4-{design}-pandas{major}" for design in ("weights", "target") for major in (2, 3)]
+STORED += [
+    f"{name}-pandas{major}"
+    for name in ("v4-weights", "v4-target", "v5-weights", "v5-target", "v5-curved")
+    for major in (2, 3)
+]
 
 
 def study():
@@ -323,9 +328,9 @@ def with_text(frame, text):
     [
         lambda text: text[:-20],
         lambda text: text.replace('"att"', '"ate"'),
-        lambda text: text.replace('"version":4', '"version":0'),
-        lambda text: text.replace('"version":4', '"version":"1"'),
-        lambda text: text.replace('"version":4', '"version":NaN'),
+        lambda text: text.replace('"version":5', '"version":0'),
+        lambda text: text.replace('"version":5', '"version":"1"'),
+        lambda text: text.replace('"version":5', '"version":NaN'),
         lambda text: text.replace('"checksum"', '"sum"'),
         json.loads,
         lambda _: None,
@@ -407,7 +412,7 @@ def stored_text(name):
 
 def test_every_field_of_the_record_is_documented():
     page = (TESTS.parent / "docs" / "record.md").read_text(encoding="utf-8")
-    written = [dumps(loads(stored_text(f"v4-{name}-pandas3"))) for name in DESIGNS]
+    written = [dumps(loads(stored_text(f"v5-{name}-pandas3"))) for name in DESIGNS]
     names = keys(list(map(json.loads, written)))
     assert {"dependence", "parity", "among", "support", "worst"} <= names
     assert [name for name in names if f"`{name}`" not in page] == []
@@ -415,7 +420,7 @@ def test_every_field_of_the_record_is_documented():
 
 @pytest.mark.parametrize("name", DESIGNS)
 def test_a_stored_record_is_written_back_as_it_was(name):
-    text = stored_text(f"v4-{name}-pandas3")
+    text = stored_text(f"v5-{name}-pandas3")
     assert json.loads(dumps(loads(text)))["match"] == json.loads(text)["match"]
 
 
@@ -425,6 +430,7 @@ def test_a_version_2_record_still_has_both_readings_of_gaps(kind):
     new = matched.svmbal.effect("y", missing="at_random").estimate.item()
     stored = json.loads(matched.attrs["svmbal"])["match"]
     del stored["selections"]
+    stored["unmatched"] = []  # version 2 wrote their regions in another way
     checksum = zlib.crc32(json.dumps(stored, separators=(",", ":")).encode())
     old = with_text(matched, json.dumps({"version": 2, "checksum": checksum, "match": stored}))
     shift = old.svmbal.effect("y", missing="as_level").estimate.item() - new
@@ -473,3 +479,11 @@ def test_stacked_matches_are_not_told_to_use_strata():
     with pytest.raises(NoMatchError, match=r"Imputed copies.*Rubin") as caught:
         stacked.svmbal.effect("y")
     assert "exact" not in str(caught.value)
+
+
+@pytest.mark.parametrize("version", [2, 3, 4, 5])
+def test_a_stored_region_marks_the_same_rows(version):
+    matched = pd.read_parquet(TESTS / "fixtures" / f"v{version}-unmatched-pandas3.parquet")
+    found = recall(matched)
+    region = found.record.unmatched[0].region
+    assert region.mask(found.study).tolist() == (matched["age"] > 64).tolist()

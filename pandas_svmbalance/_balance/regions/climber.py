@@ -95,7 +95,9 @@ def _with_slope(region: Region, at: int, factor: float) -> Region:
     """Multiply one slope of the region's longest sum, turning its edge about the mean."""
     old = _longest(region)
     summand = old[at]._replace(coefficient=old[at].coefficient * factor)
-    shift = (summand.coefficient - old[at].coefficient) * (summand.fill or 0.0)
+    shift = (
+        (summand.coefficient - old[at].coefficient) * (summand.fill or 0.0) * (not summand.times)
+    )
     new = (*old[:at], summand, *old[at + 1 :])
     conditions = (
         replace(c, variable=new, cut=c.cut + shift) if c.variable == old else c

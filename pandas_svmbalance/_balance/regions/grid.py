@@ -155,6 +155,10 @@ class Grid:
         )
         return z
 
+    def scaling(self, at: int) -> tuple[float, float]:
+        """The centre and the scale with which a variable is standardised."""
+        return float(self._encoding[0].centre[at]), float(self._encoding[0].scale[at])
+
     def index(self, slopes: Floats) -> Variable:
         """The sum of the standardised variables with these slopes, or a multiple of it.
 

@@ -11,6 +11,7 @@ from ..._core.study import Study
 from ..._core.types import Floats, Indices, Mask, Numbers
 from .chi_squared import surfaces, value_sets
 from .contrasts import Contrast, sample_rows
+from .ellipses import ellipses
 from .grid import Grid, SearchSpace
 from .region import Region
 from .search import ONCE_REAL, Finding, Search
@@ -89,6 +90,7 @@ def _findings(search: Search, contrast: Contrast, lenience: float) -> list[Findi
     search.add_hessian_directions()
     found = search.run(search.seeds(), lenience)
     found += value_sets(search, lenience) + surfaces(search, lenience)
+    found += ellipses(search, found)
     # A thin stratum is reported as such.
     return [each for each in found if not each.region.covariates <= search.grid.space.stratified]
 

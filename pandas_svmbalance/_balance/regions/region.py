@@ -16,12 +16,13 @@ _OFF_GRID = 2**0.5 - 1  # keeps a cut away from values that other rows may have
 
 
 class Summand(NamedTuple):
-    """A number, or the indicator of a level, with its coefficient in a sum."""
+    """A number, the indicator of a level or a product of two numbers, as a term of a sum."""
 
     covariate: int  # a position in `Study.columns`
     level: int | None
     coefficient: float = 1.0
     fill: float | None = None  # for a missing number; None puts it below every value
+    times: tuple[int, float] | None = None  # another number and its fill; both are then centred
 
 
 Variable = tuple[Summand, ...]
@@ -32,6 +33,9 @@ def evaluate(variable: Variable, study: Study, rows: slice = slice(None)) -> Flo
         column = study.columns[summand.covariate].take(rows)
         if summand.level is not None:
             return summand.coefficient * (column.codes == summand.level)
+        if summand.times is not None and summand.fill is not None:
+            other = study.columns[summand.times[0]].take(rows).values - summand.times[1]
+            return summand.coefficient * np.nan_to_num((column.values - summand.fill) * other)
         fill = -np.inf if summand.fill is None else summand.fill
         return summand.coefficient * np.where(np.isnan(column.values), fill, column.values)
 

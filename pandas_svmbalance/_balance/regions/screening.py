@@ -11,11 +11,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from ..._core.partitions import Partitions, local
 from ..._core.progress import tick
 from ..._core.study import Study
 from ..._core.types import Floats, Indices, Mask
 from .chi_squared import surfaces
 from .contrasts import ArmContrast, Contrast, DoseContrast, sample_rows, standard_dose
+from .ellipses import ellipses
 from .empty import NEARLY_NONE, Candidate, EmptyRegionSearch
 from .grid import Grid, SearchSpace
 from .region import Region
@@ -51,20 +53,30 @@ class Screening:
     regions: list[Region] = field(default_factory=list)  # to be balanced
 
 
-def screen(space: SearchSpace, study: Study, rows: Indices) -> Screening:
-    """Search these rows, which are in the order of their hashes."""
+def screen(
+    space: SearchSpace, study: Study, rows: Indices, table: Partitions[Study] | None = None
+) -> Screening:
+    """Search these rows, which are in the order of their hashes.
+
+    If they are a sample of a `table`, a lack must be one in all of that.
+    """
     found = Screening()
     for contrast in space.contrasts if space.variables else ():
         for _ in range(_MOST_ROUNDS):
             tick()
-            if (covered := _look(space, study, rows, contrast, found)) is None:
+            if (covered := _look(space, study, rows, contrast, found, table)) is None:
                 break
             rows = rows[covered[rows]]
     return found
 
 
 def _look(
-    space: SearchSpace, study: Study, rows: Indices, contrast: Contrast, found: Screening
+    space: SearchSpace,
+    study: Study,
+    rows: Indices,
+    contrast: Contrast,
+    found: Screening,
+    table: Partitions[Study] | None,
 ) -> Mask | None:
     """Add to what is `found`. If that is a clear lack, return a mask of the rows outside it."""
     independent = study.one_of_each_unit(rows)
@@ -95,16 +107,15 @@ def _look(
         absence = EmptyRegionSearch(search, members, chances, sign)
         candidates = absence.candidates(seeds, absence.sign * slopes)
         for candidate in (c for c in candidates if c.evidence > c.needed):
-            inside = candidate.region.mask(study)
-            if is_lacking(inside[rows], study.treatment[rows], arm, contrast):
+            if is_lacking(table or local([study.take(rows)]), candidate.region, arm, contrast):
                 standing: Standing = "certain" if absence.is_surprising(candidate) else "thin"
                 found.lacks.append(EmptyRegion(candidate.region, arm, standing))
-                return ~inside
+                return ~candidate.region.mask(study)
         suspects += [
             EmptyRegion(region, arm, "suspect")
             for region in _suspects(candidates, absence)
             # A unit's other rows may fill it.
-            if study.units is None or is_lacking(region.mask(study), study.treatment, arm, contrast)
+            if study.units is None or is_lacking(local([study]), region, arm, contrast)
         ]
     found.lacks += suspects
     found.regions += _regions(search, seeds)
@@ -115,17 +126,21 @@ def _regions(search: Search, seeds: list[Region]) -> list[Region]:
     found = search.run(seeds, _LENIENCE)
     is_beside = found and search.fewest_rows >= _ROWS_FOR_A_SURFACE
     found += surfaces(search, _BESIDE_A_REGION if is_beside else _LENIENCE)
-    return [finding.region for finding in found]
+    return [finding.region for finding in ellipses(search, found) + found]
 
 
 def is_lacking(
-    inside: Mask, treatment: Indices, arm: int, contrast: ArmContrast, most: float = NEARLY_NONE
+    parts: Partitions[Study],
+    region: Region,
+    arm: int,
+    contrast: ArmContrast,
+    most: float = NEARLY_NONE,
 ) -> bool:
     """Whether the arm has at `most` so many rows there for each other, also for its size."""
-    own = treatment == arm
-    others = np.isin(treatment, [contrast.arm, *contrast.others]) & ~own
-    allowed = most * max((inside & others).sum(), 1) * min(own.sum() / others.sum(), 1)
-    return bool((inside & own).sum() <= allowed)
+    inside, sizes = parts.sum(lambda p: [p.group_sizes(region.mask(p)), p.group_sizes()])
+    others = [at for at in (contrast.arm, *contrast.others) if at != arm]
+    allowed = most * max(inside[others].sum(), 1) * min(sizes[arm] / sizes[others].sum(), 1)
+    return bool(inside[arm] <= allowed)
 
 
 def _suspects(candidates: list[Candidate], absence: EmptyRegionSearch) -> list[Region]:

@@ -83,13 +83,13 @@ class Search:
         tries = log_tries + math.log(2 * _SHAPES * len(self.grid.space.contrasts) / FALSE_ALARMS)
         return -float(special.ndtri_exp(-tries))
 
-    def finding(self, region: Region) -> Finding:
+    def finding(self, region: Region, fitted: float = 0.0) -> Finding:
+        """`fitted` adds to the logarithm of the regions that were tried."""
         inside = self.grid.mask(region)
         signed = self.signed @ inside
         z = math.copysign(self.z(signed, self.variance @ inside), signed)
-        tries = log_comparisons(self.grid, len(region.conditions)) + _TURNING * turnable_slopes(
-            region
-        )
+        tries = log_comparisons(self.grid, len(region.conditions)) + fitted
+        tries += _TURNING * turnable_slopes(region)
         return Finding(region, z, self.limit(tries))
 
     @property

@@ -46,6 +46,12 @@ def _condition(condition: Condition, study: Study) -> str:
 
 def _sum(condition: Condition, study: Study, sign: str) -> str:
     def name(summand: Summand) -> str:
+        if summand.times is not None:
+            first, second = (
+                f"({study.columns[at].label} - {centre:.4g})"
+                for at, centre in ((summand.covariate, summand.fill), summand.times)
+            )
+            return f"{first}^2" if first == second else f"{first} * {second}"
         if summand.level is None:
             return str(study.columns[summand.covariate].label)
         level = Region.of_level(summand.covariate, summand.level)

@@ -15,7 +15,7 @@ def pvalues(match: Match, ax: canvas.Place) -> Axes:
     if (dose := match.record.dose) is None:
         found, source = map(_equal_means, (match.record.before, match.after)), "equal means"
     else:
-        after = regression_p_values(match.study, match.after)
+        after = regression_p_values(match.study, match.parts, match.after)
         found, source = map(np.asarray, (dose.p_values, after)), "dose on covariates"
 
     ax = canvas.axes(ax, 4.8)

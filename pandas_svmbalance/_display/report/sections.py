@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._balance.regions.joint import describe_regions
 from ..._core.errors import DataError
-from ..._core.types import Labels
+from ..._core.types import Indices, Labels
 from ..._record.recall import Match
 from ..._tables.balance import match_table
 from ..._tables.compared import compared, read_names
@@ -26,6 +26,7 @@ from . import methods, page
 from .results import results_of
 
 _LOVE_ROWS = 40
+_MOST_TERMS = 500  # in a table: a page with tens of thousands of rows cannot be read
 _DISTRIBUTIONS = 4
 _HEADS = {
     "smd": "SMD",
@@ -52,7 +53,8 @@ def study(match: Match, outcome: Labels, labels: object, options: dict[str, Any]
             summary._repr_html_(),
             _flow(match, effects),
             page.tag("h2", "Table 1"),
-            as_html(table_one(match, None, labels)),
+            *_shortened(match),
+            as_html(table_one(match, None, labels, _shown(match))),
             *_balance(match, labels),
             *results,
             page.tag("h2", "Methods"),
@@ -60,6 +62,22 @@ def study(match: Match, outcome: Labels, labels: object, options: dict[str, Any]
             page.bullets(methods.references(design, asked)),
         ],
     )
+
+
+def _shown(match: Match) -> Indices:
+    """The terms in the tables. Of very many, those that were or are the least balanced."""
+    sizes = next(iter(imbalances(match).values()))
+    ranks = np.argsort(np.argsort(np.negative(sizes), kind="stable")).min(axis=0)
+    return np.sort(np.argsort(ranks, kind="stable")[:_MOST_TERMS])
+
+
+def _shortened(match: Match) -> Iterator[str]:
+    if (count := len(match.record.before.terms)) > _MOST_TERMS:
+        yield page.tag(
+            "p",
+            f"The tables show the {_MOST_TERMS} of {count:,} covariates and levels that were "
+            "least balanced, before or after. table_one() and balance_table() have them all.",
+        )
 
 
 def _flow(match: Match, effects: Effects | None) -> str:
@@ -120,11 +138,10 @@ def _balance(match: Match, names: object) -> Iterator[str]:
 
 
 def _balance_tables(match: Match, labels: object) -> Iterator[str]:
-    table, record = match_table(match), match.record
-    scale, names = (
-        record.criteria.scale,
-        list(map(str, compared(match)[0].labelled(read_names(labels)))),
-    )
+    record, shown = match.record, _shown(match)
+    table, scale = match_table(match).iloc[shown], record.criteria.scale[shown]
+    labelled = compared(match)[0].labelled(read_names(labels))
+    names = [str(labelled[at]) for at in shown]
     means = [name for name in table.columns if name.startswith("mean")]
     statistics = {_head(name): map(_decimals, table[name]) for name in table.columns.drop(means)}
     yield page.table("Covariate", names, statistics)

@@ -1,0 +1,121 @@
+"""The origin and the unit in which a number is hashed and stored.
+
+The origin is just under the median, and the unit is the range. The median is exact, so it is the
+same however the rows are sorted or split. A probe tells which few values to look among.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .partitions import Partitions
+from .types import Floats, Indices
+
+Scaling = tuple[float, float]  # origin and unit
+
+OFF_GRID = 0.6180339887498949  # keeps the origin away from every value
+_MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the others underflow
+_SORT_UP_TO = 100_000  # values: among more, a probe narrows the search for the median
+
+
+def scaling_of(values: Floats) -> Scaling:
+    if np.isnan(low := values.min(initial=np.inf)):
+        values = values[~np.isnan(values)]
+        low = values.min(initial=np.inf)
+    if low >= (high := values.max(initial=-np.inf)):
+        return _constant(low)
+    ranks, near = _ranks(len(values)), values
+    if len(values) > _SORT_UP_TO:
+        start, stop = _window(np.sort(values[:: _stride(len(values))]), 1)
+        under = values < start
+        inside, skipped = values[np.flatnonzero((values <= stop) ^ under)], np.count_nonzero(under)
+        if skipped <= ranks[0] and ranks[1] < skipped + len(inside):
+            near, ranks = inside, ranks - skipped
+    below, median = np.sort(near)[ranks]
+    return _scaling(low, high, below, median, lambda: values)
+
+
+def _constant(value: float) -> Scaling:
+    """It is infinite for a column with no values."""
+    value = value if value < np.inf else 0.0
+    unit = float(abs(value)) or 1.0
+    return float(value - OFF_GRID * unit), unit
+
+
+def _scaling(
+    low: float, high: float, below: float, median: float, around: Callable[[], Floats]
+) -> Scaling:
+    """`around` gives values among which are the median's nearest neighbours."""
+    if (step := median - below) == 0:
+        values = around()
+        step = np.abs(values[values != median] - median).min()
+    return float(median - OFF_GRID * step), float(min(high - low, _MOST_STEPS * step))
+
+
+def _ranks(count: int) -> Indices:
+    """That of the median, and one a little below."""
+    return np.array([count // 2 - count // 512 - 1, count // 2])
+
+
+def _stride(count: int) -> int:
+    return max(int(count ** (1 / 3)), 1)
+
+
+def _window(probe: Floats, widening: int) -> tuple[float, float]:
+    """Values between which both ranks all but surely lie. The probe is sorted."""
+    doubt = 2 * widening * int(len(probe) ** 0.5)  # four standard errors of a rank
+    ends = (_ranks(len(probe)) + np.array([1 - doubt, 1 + doubt])).clip(0, len(probe) + 1)
+    return tuple(np.concatenate([[-np.inf], probe, [np.inf]])[ends])
+
+
+class Probe(NamedTuple):
+    """What a first pass tells of a number in one partition."""
+
+    values: Floats
+    seen: int
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Floats, rows: int) -> "Probe":
+        """`rows` counts those of all the partitions."""
+        if np.isnan(low := values.min(initial=np.inf)):
+            values = values[~np.isnan(values)]
+            low = values.min(initial=np.inf)
+        return cls(values[:: _stride(rows)].copy(), len(values), low, values.max(initial=-np.inf))
+
+
+def scalings_of(parts: Partitions[list[Floats]], probes: list[list[Probe]]) -> list[Scaling]:
+    """The same for several numbers in partitions, given each one's probes. It takes one pass."""
+    found, widening = dict[int, Scaling](), 1
+    while wanted := [at for at in range(len(probes)) if at not in found]:
+        joined = {
+            at: np.sort(np.concatenate([each.values for each in probes[at]])) for at in wanted
+        }
+        windows = {at: _window(joined[at], widening) for at in wanted}
+        tallies = parts.map(
+            lambda numbers, windows=windows: [_tally(numbers[at], *windows[at]) for at in windows]
+        ).reduce(lambda first, second: list(map(np.append, first, second, [1] * len(first))))
+        for at, (values, counts) in zip(wanted, tallies, strict=True):
+            _, seen, lows, highs = zip(*probes[at], strict=True)
+            if (low := min(lows)) >= (high := max(highs)):
+                found[at] = _constant(low)
+                continue
+            order = np.argsort(values)
+            below, median = values[
+                order[counts[order].cumsum().searchsorted(_ranks(sum(seen)), "right")]
+            ]
+            if windows[at][0] <= below and median <= windows[at][1]:
+                found[at] = _scaling(low, high, below, median, values.copy)
+        widening *= 8
+    return [found[at] for at in range(len(probes))]
+
+
+def _tally(values: Floats, start: float, stop: float) -> Floats:
+    """Values over their counts. Those outside the window count as the nearest on their side."""
+    under, over = values < start, values > stop
+    inside = np.unique(values[np.flatnonzero((values <= stop) ^ under)], return_counts=True)
+    lowest = np.where(under, values, -np.inf).max(initial=-np.inf), np.count_nonzero(under)
+    highest = np.where(over, values, np.inf).min(initial=np.inf), np.count_nonzero(over)
+    return np.column_stack([lowest, np.array(inside), highest])

@@ -1,0 +1,83 @@
+"""Kept rows that stay in their partitions, and the checks of their balance."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..._balance.partitioned import measure_partitions
+from ..._balance.regions.grid import SearchSpace
+from ..._balance.regions.joint import UnbalancedRegion, unbalanced_regions
+from ..._balance.statistics import Balance
+from ..._core.design import Design
+from ..._core.partitions import Partitions
+from ..._core.sampling import SEARCH, KeyedRows, sample
+from ..._core.study import Study
+from ..._core.types import Floats, Kept, Values
+from ..._features.terms import Term
+from ..unmatched import Unmatched, known_rows
+from .table import sample_size
+
+
+class KeptRows:
+    """`parts` should be persisted, and have any balancing weights."""
+
+    def __init__(self, design: Design, parts: Partitions[KeyedRows]) -> None:
+        self.design, self.parts = design, parts
+        self.studies = parts.map(lambda part: part.study)
+        sizes, self._mass = self.studies.sum(_sizes_and_mass)
+        self.sizes = sizes.astype(np.intp)
+
+    @classmethod
+    def of(cls, design: Design, parts: Partitions[KeyedRows], keep: Partitions[Kept]) -> Self:
+        """`keep` is a mask of each partition's rows, or else factors on their weights."""
+
+        def taken(part: KeyedRows, own: Kept) -> KeyedRows:
+            study, keys = part.take(rows := np.flatnonzero(own))
+            return KeyedRows(
+                study if own.dtype == bool else study.reweighted(own[rows] * study.mass), keys
+            )
+
+        kept = cls(design, parts.map(taken, keep).persist())
+        if not design.is_weighting:
+            return kept
+        means = kept._mass / np.maximum(kept.sizes, 1)
+
+        def scaled(part: KeyedRows) -> KeyedRows:
+            """In each arm, the weights average one."""
+            study = part.study
+            return part._replace(study=replace(study, weights=study.mass / means[study.groups]))
+
+        return cls(design, kept.parts.map(scaled).cache())
+
+    @cached_property
+    def _chance(self) -> Callable[[Study], Floats]:
+        """That of being in the sample. An arm that is small enough is there whole."""
+        most = sample_size(self.design)
+        rates = np.where(self.sizes > most, most / np.maximum(self._mass, 1e-300), np.inf)
+        return lambda part: np.minimum(rates.take(part.groups) * part.mass, 1)
+
+    @cached_property
+    def sample(self) -> KeyedRows:
+        return sample(self.parts, self._chance, SEARCH)
+
+    @property
+    def stands_for(self) -> Floats:
+        return 1 / self._chance(self.sample.study)
+
+    def balance(self, terms: tuple[Term, ...], with_ks: bool = True) -> Balance:
+        rows = int(self.sizes.sum())
+        return measure_partitions(self.studies, terms, self.sample.study, rows, with_ks)
+
+    def unbalanced(
+        self, space: SearchSpace, unmatched: Sequence[Unmatched]
+    ) -> list[UnbalancedRegion]:
+        study = self.sample.study
+        rows, lacking = np.arange(len(study)), known_rows(study, unmatched)
+        return unbalanced_regions(space, study, rows, study.mass, lacking, self.stands_for)
+
+
+def _sizes_and_mass(part: Study) -> list[Values]:
+    return [part.group_sizes(), np.bincount(part.groups, part.mass, len(part.design.kind.names))]
