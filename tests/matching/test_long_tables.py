@@ -106,8 +106,9 @@ def test_rare_treated_find_their_few_counterparts(whole):
 
 def test_rows_without_counterparts_are_counted_in_the_whole_table(frame):
     table = frame.assign(t=frame.t.mask(frame.c > 2.4, 1))
-    with pytest.warns(BalanceWarning, match=f"{(table.c > 2.4).sum():,} treated rows"):
-        table.svmbal.match("t", NAMES)
+    with pytest.warns(BalanceWarning, match="no counterparts"):
+        lacking = table.svmbal.match("t", NAMES).svmbal.summary().unmatched
+    assert lacking.rows[0] == pytest.approx((table.c > 2.4).sum(), rel=0.005)
     with pytest.raises(OverlapError, match="no counterparts on 'c'"):
         frame.assign(t=frame.t.mask(frame.c > 1.2, 1)).svmbal.match("t", NAMES)
 
