@@ -8,14 +8,21 @@ This is cardinality matching (Zubizarreta, Paredes and Rosenbaum, 2014) on a few
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from .._core.types import Floats
+from .._core.types import Floats, Mask
 from .problem import MomentConditions
 from .repair import constraints
 from .selection import Pool, Selector
 
 _MOST_ROWS = 150  # kept, and as many dropped
 _MOST_CELLS = 12_000  # rows times constraints: a larger program takes HiGHS too long
-_MOST_NODES = 1_500  # a limit on work, not on time, so that the answer is repeatable
+# A limit on work, not on time, so that the answer is repeatable: a node for each row, within these.
+_NODES = 300, 1_500
+_MOST_VARIED = 10  # constraints on numbers: with more, branching finds nothing that swaps missed
+
+
+def _is_varied(rows: Floats) -> Mask:
+    """Which columns have more values than an indicator has in two arms."""
+    return np.asarray(np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0) > 3)
 
 
 def solve_shares(pool: Pool, moments: MomentConditions) -> Floats | None:
@@ -27,7 +34,7 @@ def solve_shares(pool: Pool, moments: MomentConditions) -> Floats | None:
     if (limit < 0).any():
         return None
     others = sums - pool.chosen @ rows
-    varied = np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0) > 3
+    varied = _is_varied(rows)
     counts = np.vstack(
         [pool.weights, pool.charges * (pool.cells == np.unique(pool.cells)[:, None])]
     )
@@ -51,7 +58,10 @@ def solve_whole_rows(selector: Selector, fewest: int) -> Pool | None:
     weights = pool.weights
     if len(hard) * len(weights) > _MOST_CELLS:
         return None
-    rows = (pool.block.columns(hard) - moments.centre[hard]).T * weights
+    columns = pool.block.columns(hard)
+    if _is_varied(columns).sum() > _MOST_VARIED:
+        return None
+    rows = (columns - moments.centre[hard]).T * weights
     others = (pool.total - pool.kept * moments.centre)[hard] - rows @ pool.chosen
     others_kept = pool.kept - weights @ pool.chosen
     radius = moments.radius[hard]
@@ -67,7 +77,7 @@ def solve_whole_rows(selector: Selector, fewest: int) -> Pool | None:
             LinearConstraint(-rows - widening, ub=room + others),
             LinearConstraint(weights, lb=fewest * selector.sides - others_kept),
         ],
-        options={"node_limit": _MOST_NODES, "mip_rel_gap": 0.2},
+        options={"node_limit": int(np.clip(len(selector.problem), *_NODES)), "mip_rel_gap": 0.2},
     )
     if result.x is None:
         return None
