@@ -14,7 +14,7 @@ from .repair import constraints
 from .selection import Pool, Selector
 
 _MOST_ROWS = 150  # kept, and as many dropped
-_MOST_CELLS = 12_000  # rows times constraints: a larger program takes HiGHS too long
+_MOST_CELLS = 6_000  # rows times constraints: a larger program takes HiGHS too long
 # A limit on work, not on time, so that the answer is repeatable: a node for each row, within these.
 _NODES = 300, 1_500
 _MOST_VARIED = 10  # constraints on numbers: with more, branching finds nothing that swaps missed

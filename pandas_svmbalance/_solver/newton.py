@@ -25,7 +25,8 @@ _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
 _MOST_STEPS = 60  # at one width; a handful is usual
 _DAMPING = 0.3  # the share of the Hessian that rows outside the band have, at first
 _FULL_LENGTH = 0.7  # of a step that nothing has cut short
-_SLIGHT = 0.1
+_MANY_STRATA = 100
+_SLIGHT = 0.1  # of the curvature that one row gives
 _GOOD_LENGTHS = 0.3, 2.0  # of a step, between which its quadratic model can be trusted
 
 
@@ -223,9 +224,9 @@ class NewtonSolver:
 
     @cached_property
     def _levels(self) -> Levels | None:
-        """The exact strata, if there are any."""
+        """The exact strata, if they are so many that some would hold up each step."""
         moments = self.active.moments
-        if not (moments.disjoint and moments.is_equality[-moments.disjoint :].all()):
+        if moments.disjoint < _MANY_STRATA or not moments.is_equality[-moments.disjoint :].all():
             return None
         return Levels(self.active, self._ridge == 0)
 
