@@ -1,0 +1,64 @@
+"""Hundreds of exact strata, of a few rows each."""
+
+import numpy as np
+import pytest
+import qpsolvers
+from scipy import sparse
+from support import assert_promise, simulate
+
+from pandas_svmbalance._input.study import read_study
+from pandas_svmbalance._matching.preparation import prepare
+
+
+def sites(rows, count, seed=0):
+    frame, names = simulate(rows, columns=3, seed=seed, strength=0.6)
+    frame["site"] = np.random.default_rng(seed).integers(count, size=rows)
+    return frame[frame.groupby("site").t.transform("min") == 0], names
+
+
+def best_shares(problem, penalty, width):
+    """Those of the whole program, whose unknowns are the shares, the soft sums and the size."""
+    moments, w = problem.moments, problem.weights.astype(float)
+    sums = sparse.csr_array(problem.whole.columns(np.arange(len(moments.centre))).T * w)
+    residuals = sparse.eye_array(len(moments.centre), format="csc")[:, moments.penalised]
+    blocks = [[sums, -residuals, -moments.centre[:, None]], [w[None], None, -np.ones((1, 1))]]
+    soft = residuals.shape[1]
+    shares = sparse.eye(len(w), len(w) + soft + 1)
+    found = qpsolvers.solve_qp(
+        sparse.diags(np.r_[width * w, np.full(soft, 1 / penalty), 0], format="csc"),
+        np.r_[-w * (1 + width / 2), np.zeros(soft + 1)],
+        sparse.vstack([shares, -shares], format="csc"),
+        np.r_[np.ones(len(w)), np.zeros(len(w))],
+        sparse.csc_matrix(sparse.block_array(blocks)),
+        np.zeros(len(moments.centre) + 1),
+        solver="clarabel",
+    )
+    return found[: len(w)] * (w > 0)
+
+
+@pytest.mark.parametrize("estimand", ["att", "overlap"])
+@pytest.mark.parametrize("penalty", [1.0, 30.0])
+def test_the_shares_are_those_of_the_whole_program(estimand, penalty):
+    frame, names = sites(3000, 300)
+    study = read_study(frame, "t", names, exact="site", estimand=estimand)[0]
+    ((_, path),) = prepare(study, "quadprog").paths
+    found = path.shares(penalty)
+    best = best_shares(path.at(penalty)[0], penalty, found.width)
+    assert found.share.sum() == pytest.approx(best.sum(), rel=0.01)
+    assert np.abs(found.share - best).mean() <= 0.02
+
+
+@pytest.mark.parametrize("mode", ["kernel", "linear"])
+@pytest.mark.parametrize("estimand", ["att", "overlap"])
+def test_a_match_keeps_the_promise(mode, estimand):
+    frame, names = sites(6000, 600, seed=1)
+    options = {"exact": "site", "mode": mode, "estimand": estimand}
+    matched = frame.svmbal.match("t", names, **options)
+    assert_promise(frame, matched, "t", names, **options)
+    assert (matched.t == 0).sum() >= 0.7 * frame.t.sum()
+
+
+def test_weights_give_thousands_of_strata_their_shares():
+    frame, names = sites(50_000, 5000, seed=2)
+    weighted = frame.svmbal.weight("t", names, exact="site")
+    assert_promise(frame, weighted, "t", names, exact="site", name="weight")
