@@ -146,11 +146,12 @@ class TargetShares:
         total, drift, products = sums.weighted
         rows, numbers = sums.plain.weight, self.gaps.numbers
         variance = sums.plain.products[: len(drift) - len(numbers)] / rows
-        if not (varies := variance > 0).any():
+        # A mean that lies a whole deviation off is that of a dropped outlier, and out of reach.
+        if not (movable := variance > drift[: len(variance)] ** 2).any():
             return None
         variance, covariance = np.append(variance, variance[numbers] ** 2), products / total
         # Spreads are given up where they would need wild shares, as when an outlier was dropped.
-        for used in map(np.flatnonzero, (np.append(varies, varies[numbers]), varies)):
+        for used in map(np.flatnonzero, (np.append(movable, movable[numbers]), movable)):
             # The ridge matters only with nearly as many covariates as rows.
             ridge = max((len(used) / rows) ** 3, 1e-10) * np.diag(variance[used])
             slopes = np.zeros(len(drift))

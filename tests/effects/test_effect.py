@@ -23,6 +23,8 @@ from pandas_svmbalance._effects.adjustment import fit_sample
 from pandas_svmbalance._effects.comparison import ArmComparison
 from pandas_svmbalance._effects.sample import Sample
 from pandas_svmbalance._input.study import read_study
+from pandas_svmbalance._record.recall import recall
+from pandas_svmbalance._tables.effect import effect
 
 
 def unmatched(frame, outcome, covariates, **options):
@@ -289,6 +291,18 @@ def test_absorbed_intercepts_give_the_errors_of_explicit_ones():
     noise = solver[0] * ols.resid / np.sqrt(1 - np.einsum("ij,ji->i", design, solver))
     scores = noise + sample.target * (x @ ols.params[4:7])
     assert found["std_error"] == pytest.approx(np.linalg.norm(scores), rel=1e-5)
+
+
+@pytest.mark.parametrize("outlier", [1e7, 1e12])
+def test_the_whole_samples_effect_survives_an_outlier_that_the_match_drops(outlier):
+    frame = simulate(3000)
+    frame.loc[5, "c"] = outlier
+    kept = recall(match(frame, estimand="ate"))
+    rest = np.flatnonzero(kept.frame.index != 5)  # whichever way the draw went
+    kept = replace(kept, study=kept.study.take(rest), hashes=kept.hashes[rest])
+    found = effect(kept, "y").loc["y"]
+    assert found.estimate == pytest.approx(frame.gain.mean(), abs=0.15)
+    assert found.std_error < 0.1
 
 
 def test_survey_weights_change_the_population_but_their_scale_does_not():
