@@ -127,7 +127,9 @@ class Curvature:
         """The damping: that of a sample of the rows outside the band, and the band's own."""
         if self.damping is None:
             weights, columns = model.nearness(), self.block.dense.shape[1] + self.block.sparse_width
-            size = 2 * (columns - self.disjoint) + 16 * self.disjoint + 200
+            # Many levels need fewer rows each, since the strata's own stiffness covers any missed.
+            for_levels = min(16 * self.disjoint, 1_600 + 4 * self.disjoint)
+            size = 2 * (columns - self.disjoint) + for_levels + 200
             chance = chances(weights * self.active.reach**2, size)
             rows = systematic(chance)
             self.damping = self._hessian(rows, weights[rows] / chance[rows], width) + inner
