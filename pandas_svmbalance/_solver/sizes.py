@@ -13,6 +13,8 @@ _NEAR_ENOUGH = 0.99  # of the bound, for a largest subset
 _QUICK = 6  # moves without progress before a first look at a size gives up
 _POOL = 160, 280  # kept and dropped rows that may swap
 _LARGE = 200  # rows a side, from which a linear program guides better than swaps
+_WORSE = 2.0  # times the least excess so far, at which shrinking has stopped helping
+_NEAR = 50.0  # an excess that a few rows of rare columns make, which chance may take out
 _BUDGET = 500  # moves spent on growing a subset that is already balanced
 
 
@@ -28,6 +30,7 @@ class SizeSearch:
         self.pool_sizes = (len(selector.rows),) * 2 if self.is_wide else _POOL
         self.best: Pool | None = None
         self.reached, self.moves = FEWEST - 1, 0
+        self.excess = 0.0  # that the last attempt left
 
     def run(self, largest: bool) -> Pool | None:
         """Shrink until swaps can meet the constraints, then try harder at larger sizes."""
@@ -57,6 +60,7 @@ class SizeSearch:
         pool = self.selector.select(size, *self.pool_sizes)
         met, moves = repair(pool, self.moments, patience, self.random)
         self.selector.follow(pool)
+        self.excess = float(self.moments.excess(pool.total, pool.kept) @ (self.moments.radius > 0))
         self.moves += moves + 10  # setting out costs about as much as ten
         if met:
             self.best, self.reached = pool, size
@@ -64,9 +68,12 @@ class SizeSearch:
 
     def _shrink(self) -> None:
         size = self.top - min(int(0.002 * self.top), int(self.selector.partly_kept.sum()) // 4)
-        # A smaller subset has less room for a whole row in each rare column.
-        fewest = max(FEWEST, self.is_wide * self.top // 2)
-        while size >= fewest and not self._attempt(size, _QUICK):
+        closest = np.inf
+        while size >= FEWEST and not self._attempt(size, _QUICK):
+            # A smaller subset has less room for a whole row in each rare column.
+            if self.is_wide and self.excess > max(_WORSE * closest, _NEAR):
+                return
+            closest = min(closest, self.excess)
             size -= 1 if size < 60 else 1 + (self.top - size) // 4
 
     def _grow(self) -> None:
@@ -79,7 +86,8 @@ class SizeSearch:
             self._attempt(size, PATIENT)
 
     def _persist(self) -> None:
-        for size in range(self.top, max(self.top - 12, FEWEST - 1), -1):
+        sizes = 1 if self.is_wide else 12  # among many columns, no size suits all the whole numbers
+        for size in range(self.top, max(self.top - sizes, FEWEST - 1), -1):
             if self._attempt(size, 2 * PATIENT):
                 return
 
