@@ -1,5 +1,7 @@
 """The balance of a study whose rows are in partitions, in two passes over them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._core.partitions import Partitions
@@ -11,6 +13,7 @@ from .measuring import Scales, Sums, arm_groups, finish, term_sums, values_by_ar
 from .statistics import Balance
 
 _MOST_CELLS = 4_000_000  # of the bins of all numbers and arms, in one partition
+_PROBE = 64  # values that show whether a column has many ties
 
 
 def measure_partitions(
@@ -45,17 +48,21 @@ def measure_partitions(
         return [list(map(_tallied, pick(x, b.places(x), doubt))) for b, x, doubt in each]
 
     if numbers:
-        picked = parts.map(in_doubt).reduce(_joined)
+        by_number = zip(*parts.map(in_doubt), strict=True)
+        picked = [list(map(_joined, zip(*arms, strict=True))) for arms in by_number]
         sums.ks[numbers] = list(map(Bins.distances, bins, counts, unsure, picked))
     return finish(terms, sums)
 
 
-def _tallied(*each: Weighted) -> Weighted:
-    """Each distinct value once, with its whole weight. One value may fill most of a column."""
-    values, at = np.unique(np.concatenate([x for x, _ in each]), return_inverse=True)
-    weights = np.concatenate([np.ones(len(x)) if w is None else w for x, w in each])
+def _tallied(arm: Weighted) -> tuple[Floats, Floats]:
+    """With weights. One value may fill most of a column, and is then given once."""
+    values, weights = arm
+    if len(np.unique(probe := values[:_PROBE])) > len(probe) / 2:
+        return values, np.ones(len(values)) if weights is None else weights
+    values, at = np.unique(values, return_inverse=True)
     return values, np.bincount(at, weights).astype(float)
 
 
-def _joined(first: list[list[Weighted]], second: list[list[Weighted]]) -> list[list[Weighted]]:
-    return [list(map(_tallied, *arms)) for arms in zip(first, second, strict=True)]
+def _joined(pieces: Sequence[Weighted]) -> Weighted:
+    values, weights = map(np.concatenate, zip(*pieces, strict=True))
+    return values, weights

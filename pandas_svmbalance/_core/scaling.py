@@ -5,6 +5,7 @@ same however the rows are sorted or split. A probe tells which few values to loo
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,32 +91,49 @@ def scalings_of(parts: Partitions[list[Floats]], probes: list[list[Probe]]) -> l
     """The same for several numbers in partitions, given each one's probes. It takes one pass."""
     found, widening = dict[int, Scaling](), 1
     while wanted := [at for at in range(len(probes)) if at not in found]:
-        joined = {
-            at: np.sort(np.concatenate([each.values for each in probes[at]])) for at in wanted
-        }
-        windows = {at: _window(joined[at], widening) for at in wanted}
-        tallies = parts.map(
-            lambda numbers, windows=windows: [_tally(numbers[at], *windows[at]) for at in windows]
-        ).reduce(lambda first, second: list(map(np.append, first, second, [1] * len(first))))
+        windows = {at: _Window.of(probes[at], widening) for at in wanted}
+        tallies = parts.map(partial(_tallies, windows)).reduce(
+            lambda first, second: [np.hstack(pair) for pair in zip(first, second, strict=True)]
+        )
         for at, (values, counts) in zip(wanted, tallies, strict=True):
             _, seen, lows, highs = zip(*probes[at], strict=True)
             if (low := min(lows)) >= (high := max(highs)):
                 found[at] = _constant(low)
                 continue
             order = np.argsort(values)
-            below, median = values[
-                order[counts[order].cumsum().searchsorted(_ranks(sum(seen)), "right")]
-            ]
-            if windows[at][0] <= below and median <= windows[at][1]:
+            places = counts[order].cumsum().searchsorted(_ranks(sum(seen)), "right")
+            below, median = values[order[places]]
+            if windows[at].start <= below and median <= windows[at].stop:
                 found[at] = _scaling(low, high, below, median, values.copy)
         widening *= 8
     return [found[at] for at in range(len(probes))]
 
 
-def _tally(values: Floats, start: float, stop: float) -> Floats:
-    """Values over their counts. Those outside the window count as the nearest on their side."""
-    under, over = values < start, values > stop
-    inside = np.unique(values[np.flatnonzero((values <= stop) ^ under)], return_counts=True)
-    lowest = np.where(under, values, -np.inf).max(initial=-np.inf), np.count_nonzero(under)
-    highest = np.where(over, values, np.inf).min(initial=np.inf), np.count_nonzero(over)
-    return np.column_stack([lowest, np.array(inside), highest])
+class _Window(NamedTuple):
+    start: float
+    stop: float
+    has_ties: bool  # so that the median's nearest neighbour may be needed, and lie outside
+
+    @classmethod
+    def of(cls, probes: list[Probe], widening: int) -> "_Window":
+        probe = np.sort(np.concatenate([each.values for each in probes]))
+        start, stop = _window(probe, widening)
+        return cls(
+            start, stop, bool((np.diff(probe[(probe >= start) & (probe <= stop)]) == 0).any())
+        )
+
+    def tally(self, values: Floats) -> Floats:
+        """Values over their counts. Those on each side of the window count as one value."""
+        under, over, ends = values < self.start, values > self.stop, [-np.inf, np.inf]
+        if self.has_ties:
+            ends = [values[under].max(initial=-np.inf), values[over].min(initial=np.inf)]
+        inside = np.unique(
+            values[np.flatnonzero((values <= self.stop) ^ under)], return_counts=True
+        )
+        return np.hstack(
+            [np.array(inside), [ends, [np.count_nonzero(under), np.count_nonzero(over)]]]
+        )
+
+
+def _tallies(windows: dict[int, _Window], numbers: list[Floats]) -> list[Floats]:
+    return [window.tally(numbers[at]) for at, window in windows.items()]

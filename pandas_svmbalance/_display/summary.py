@@ -67,6 +67,8 @@ class Summary:
         A thin stratum keeps all its rows of an arm, and still has less than its share.
     strata_dropped_names, strata_thin_names : tuple of str
         The first few.
+    rare : int
+        How many covariates are rare indicators that are held sparse.
     strays : tuple
         Rows of the balance table that miss the promise, through rows without counterparts or
         uneven strata.
@@ -190,6 +192,7 @@ def summarise(match: Match) -> Summary:
         unmatched=unmatched_table(unmatched, record.design),
         trimmed=unmatched_table(record.trimmed, record.design),
         is_joint=record.joint,
+        rare=len(record.rare),
         notes=_notes(match, unmatched),
         **{name: getattr(record, name) for name in _AS_RECORDED},
     )

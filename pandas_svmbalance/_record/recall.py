@@ -47,7 +47,7 @@ class Origin:
     scores: Floats  # NaN for a row that was trimmed
     shares: Floats
     ties: Indices  # in the frame: some of the rows that equal others in every matched column
-    tied_rows: pd.DataFrame | None  # those rows, with all their columns
+    tied_rows: pd.DataFrame  # see `other_columns`
     bands: dict[int | None, float]  # for each solved arm, the width of scores that are partly kept
 
 
@@ -143,6 +143,12 @@ def _from_origin(frame: pd.DataFrame) -> Match:
     return Match(frame, origin.record, study, hashes[origin.kept], whole, origin)
 
 
+def other_columns(frame: pd.DataFrame, rows: Indices, design: Design) -> pd.DataFrame:
+    """What can tell apart rows that have the same covariates."""
+    covariates = set(design.covariates)
+    return take_rows(frame.loc[:, [label not in covariates for label in frame.columns]], rows)
+
+
 def _reordered(origin: Origin, frame: pd.DataFrame) -> bool:
     """Rows that are equal in every matched column can trade places, and keep their hashes.
 
@@ -154,9 +160,7 @@ def _reordered(origin: Origin, frame: pd.DataFrame) -> bool:
         return False
     if not new.equals(old) and old.to_flat_index().isin(new.to_flat_index()).all():
         return True
-    if origin.tied_rows is None:
-        return False
-    pair = origin.tied_rows, take_rows(frame, origin.ties)
+    pair = origin.tied_rows, other_columns(frame, origin.ties, origin.record.design)
     then, now = (dict(rows.reset_index(drop=True).items()) for rows in pair)
     return any(not then[label].equals(now[label]) for label in then.keys() & now.keys())
 

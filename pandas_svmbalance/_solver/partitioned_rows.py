@@ -32,6 +32,7 @@ from .subsampling import Iterate
 from .weighting import checked_weights, weights_at
 
 _MOST_DRAWS = 3  # each frees four times the rows of the last
+_OUTER, _FEW = 0.7, 0.001  # of the limit on distance; of the kept rows
 
 
 class PartitionedSolution(NamedTuple):
@@ -78,6 +79,7 @@ class _Draw(NamedTuple):
     stays: Partitions[tuple[Values, ...]]  # every row's margin, and whether it was drawn
     fixed: Floats  # the weight of the other rows that are kept, on each side
     relaxation: Relaxation
+    is_final: bool  # whether freeing more rows would change next to none
 
 
 def draw_partitions(
@@ -86,11 +88,10 @@ def draw_partitions(
     size, tried = problem.capacity(penalty), []
     for _ in range(_MOST_DRAWS):
         tried.append(found := _draw(problem, penalty, point, min(size, problem.most_rows)))
-        if found.relaxation.converged or size >= min(problem.most_rows, problem.table_rows):
+        if found.is_final or size >= min(problem.most_rows, problem.table_rows):
             break
         size *= 4
-    if not found.relaxation.converged:
-        found = max(tried, key=lambda each: each.relaxation.value)
+    found = max(tried, key=lambda each: each.relaxation.value)
     if (rounded := _rounded(problem, found, penalty, point.width)) is None:
         return None
     (chosen, mean), places = rounded, found.near.places
@@ -118,15 +119,22 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
         mass = (drawn := _is_drawn(part, margins, width)) * weights.astype(float)
         earned, hinge = part.earned(mass) + mass @ noise, mass @ (margins + noise)
         totals = Totals(total, *map(float, (mass.sum(), earned, 0, hinge)))
-        distance = _distance(part, margins, part.leverage if reach is None else reach, width)
-        near = np.flatnonzero((distance <= limit) & (weights > 0))
+        reach = part.leverage if reach is None else reach
+        near = np.flatnonzero((_distance(part, margins, reach, width) <= limit) & (weights > 0))
         mass[near] = 0
         fixed = np.bincount(part.sides > 0, mass, 2).astype(float)
-        return Visit((margins, drawn), totals, Picked.of(part, near, margins), fixed)
+        picked = Picked.of(part, near, margins)._replace(leverage=reach[near])
+        return Visit((margins, drawn), totals, picked, fixed)
 
     stays, totals, picked, fixed = visit_all(problem.parts, visit, all_reach)
     near, went = Picked.joined(picked)
-    return _Draw(near, went, stays, fixed, _solve_near(problem, near, penalty, point, totals))
+    found, alone = _solve_near(problem, near, penalty, point, totals), near.problem(problem)
+    # Rows that changed near the limit show that some past it would too.
+    is_outer = _distance(alone, near.margins, near.leverage, width) > _OUTER * limit
+    changed = np.abs(found.share - _is_drawn(alone, near.margins, width)) @ (
+        near.weights * is_outer
+    )
+    return _Draw(near, went, stays, fixed, found, found.converged and changed <= _FEW * found.kept)
 
 
 def _rounded(

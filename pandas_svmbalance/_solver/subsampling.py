@@ -132,8 +132,8 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
         b, width = newton.b, newton.width
         if gain <= min(10 * precision * newton.scale, _mendable_gain(newton, size)):
             break
-        # Newton's method travels further in a wider band, and there may be far to go.
-        width = max(width, min(0.3 * gain / newton.scale, 1.0))
+        if not wanted:  # Newton's method travels further in a wider band, and may have far to go
+            width = max(width, min(0.3 * gain / newton.scale, 1.0))
     return replace(Iterate.of(newton, passes.reach, wanted), all_reach=passes.all_reach)
 
 

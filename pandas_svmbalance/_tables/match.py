@@ -16,7 +16,7 @@ from .._input.sparse import take_rows
 from .._input.study import read_study
 from .._matching.designs import solve_design
 from .._record.describe import describe
-from .._record.recall import Origin, forget, recall_original, remember
+from .._record.recall import Origin, forget, other_columns, recall_original, remember
 from .._record.storage import KEY, dumps
 from .._solver.qp import check_solver
 from .cautions import warn_of
@@ -49,7 +49,7 @@ def match(
     record, rows = describe(result, left_out, rule, solver), result.row_facts()
     warn_of(result, record)
     ties = np.sort(rows.ties[:: len(rows.ties) // _MOST_TIES + 1])
-    tied = take_rows(frame, ties) if len(ties) else None
+    tied = other_columns(frame, ties, design)
     origin = Origin(record, frame.index, *rows._replace(ties=ties), tied, result.bands)
     matched = take_rows(frame, study.rows.take(rows.kept))
     if rows.weights is not None:

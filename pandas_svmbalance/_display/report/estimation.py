@@ -54,7 +54,9 @@ def sentences(summary: Summary, options: Options) -> Iterator[str]:
     if is_timed:
         yield from _follow_up(_word(options, "measure", ""), adjust)
     if _has_default_model(options):
-        yield outcome_model.outcome_model(design, is_timed=is_timed, is_sample=is_sample)
+        yield outcome_model.outcome_model(
+            design, is_timed=is_timed, is_sample=is_sample, has_rare=summary.rare > 0
+        )
     elif _word(options, "measure", "") != "hazard_ratio":
         yield _ADJUSTMENTS.get(adjust, f"Effects were adjusted with {adjust}, cross-fitted.")
     if (cluster := options.get("cluster", design.unit)) is not None:

@@ -3,6 +3,7 @@
 from ..._core.design import Design
 from ..._effects.flattening import HALF
 from ..._effects.flexible import TUNING_ROWS, TUNING_SHARE
+from ..._effects.order import MOST_HELD
 from ..._effects.risks import MARGIN
 from ..._effects.search import ENTER, MOST_KNOTS, STAY
 
@@ -10,6 +11,10 @@ _MODEL = (
     "Friedman, J. H. (1991). Multivariate adaptive regression splines. Annals of Statistics, "
     "19(1), 1-67.",
     "MacKay, D. J. C. (1992). Bayesian interpolation. Neural Computation, 4(3), 415-447.",
+)
+_RARE = (
+    "Rare indicators entered through their count, a treatment score and, if they explained the "
+    "outcome beyond chance, a ridge-penalised effect for each; no prediction was then truncated."
 )
 _RISKS = (
     "Gruber, S. and van der Laan, M. J. (2010). A targeted maximum likelihood estimator of a "
@@ -26,7 +31,7 @@ def references(design: Design) -> tuple[str, ...]:
     return _MODEL + _RISKS * bool(design.arms) + _WEIGHTS * design.is_weighting
 
 
-def outcome_model(design: Design, *, is_timed: bool, is_sample: bool) -> str:
+def outcome_model(design: Design, *, is_timed: bool, is_sample: bool, has_rare: bool) -> str:
     """How `effect` finds its estimates and intervals with the default model."""
     treatment, each, risks = "an intercept for each arm", "arm", _bounded_risks() * (not is_timed)
     if not design.arms:
@@ -49,7 +54,8 @@ def outcome_model(design: Design, *, is_timed: bool, is_sample: bool) -> str:
         "treatment.",
         "Each kind of term had its own penalty, chosen by marginal likelihood (MacKay 1992). Terms "
         f"and penalties were chosen on at most {TUNING_ROWS:,} rows or {TUNING_SHARE:.0%} of all, "
-        "whichever was more, and the model was then fitted to every row.",
+        f"whichever was more, up to {MOST_HELD:,}, and the model was then fitted to every row.",
+        *[_RARE] * has_rare,
         *[_flattened_weights()] * design.is_weighting,
         "Standard errors were heteroskedasticity-robust (HC3), and included "
         + "the variation of the effect between rows and " * (not is_sample)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -30,27 +29,15 @@ class KeptRows:
         sizes, self._mass = self.studies.sum(_sizes_and_mass)
         self.sizes = sizes.astype(np.intp)
 
-    @classmethod
-    def of(cls, design: Design, parts: Partitions[KeyedRows], keep: Partitions[Kept]) -> Self:
-        """`keep` is a mask of each partition's rows, or else factors on their weights."""
-
-        def taken(part: KeyedRows, own: Kept) -> KeyedRows:
-            study, keys = part.take(rows := np.flatnonzero(own))
-            return KeyedRows(
-                study if own.dtype == bool else study.reweighted(own[rows] * study.mass), keys
-            )
-
-        kept = cls(design, parts.map(taken, keep).persist())
-        if not design.is_weighting:
-            return kept
-        means = kept._mass / np.maximum(kept.sizes, 1)
+    def averaging_one(self) -> "KeptRows":
+        """With each arm's weights scaled to a mean of one."""
+        means = self._mass / np.maximum(self.sizes, 1)
 
         def scaled(part: KeyedRows) -> KeyedRows:
-            """In each arm, the weights average one."""
             study = part.study
             return part._replace(study=replace(study, weights=study.mass / means[study.groups]))
 
-        return cls(design, kept.parts.map(scaled).cache())
+        return KeptRows(self.design, self.parts.map(scaled).cache())
 
     @cached_property
     def _chance(self) -> Callable[[Study], Floats]:
@@ -77,6 +64,14 @@ class KeptRows:
         study = self.sample.study
         rows, lacking = np.arange(len(study)), known_rows(study, unmatched)
         return unbalanced_regions(space, study, rows, study.mass, lacking, self.stands_for)
+
+
+def kept_of(part: KeyedRows, keep: Kept) -> KeyedRows:
+    """`keep` is a mask of the rows, or else factors on their weights."""
+    study, keys = part.take(rows := np.flatnonzero(keep))
+    return KeyedRows(
+        study if keep.dtype == bool else study.reweighted(keep[rows] * study.mass), keys
+    )
 
 
 def _sizes_and_mass(part: Study) -> list[Values]:

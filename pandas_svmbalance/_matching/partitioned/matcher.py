@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..design_matrix import Subproblem
 from ..matcher import Matcher, Subset
 from ..preparation import grown
 from ..solution import Solution
-from .kept import KeptRows
+from .kept import KeptRows, kept_of
 from .table import PartitionedPopulation, Table
 from .task import PartitionedTask
 
@@ -100,9 +101,14 @@ class PartitionedMatcher(Matcher):
                 own[RowOrder.by_arm(study).rows if arm is None else study.treatment == arm] = values
             return own
 
-        table, each = task.population.table, [cast(Partitions, s.all_keep) for s in solutions]
-        all_keep = table.parts.map(joined, *each).persist()
-        kept = KeptRows.of(design, table.parts, all_keep)
+        def taken(part: KeyedRows, *each: Kept) -> tuple[Kept, KeyedRows]:
+            return (own := joined(part, *each)), kept_of(part, own)
+
+        each = [cast(Partitions, solution.all_keep) for solution in solutions]
+        found = task.population.table.parts.map(taken, *each).persist()
+        all_keep = found.map(itemgetter(0)).persist()
+        kept = KeptRows(design, found.map(itemgetter(1)))
+        kept = kept.averaging_one() if design.is_weighting else kept
         if not kept.sizes.all() or not design.kind.is_enough(kept.sample.study.treatment):
             return None
         after = kept.balance(task.before.terms, self.with_ks)
