@@ -101,6 +101,7 @@ class Summary:
     unmatched: pd.DataFrame
     trimmed: pd.DataFrame
     is_joint: bool  # whether the joint promise was made
+    rare: int
     notes: dict[str, str]  # the last three tables in words, by heading
 
     @property
