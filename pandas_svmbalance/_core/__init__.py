@@ -2,5 +2,6 @@
 
 The `study` and its `design`, with the kind of `treatment` and the `target` population; `types`,
 `errors` and `limits`; the `hashing` and `order` of rows; `partitions`, `threads` and `progress`;
-and `ridge` regression. Imports no other folder, and never pandas.
+`sampling` and `scaling` across partitions; rare `indicators`; and `ridge` regression. Imports no
+other folder, and never pandas.
 """

@@ -15,6 +15,7 @@ from .encoding import single
 from .rows import RowVariable, SortedRows
 
 _FARTHEST_FACTOR = 3.0  # in standard deviations, so that no product is dominated by one row
+_FARTHEST_SCORE = 5.0  # likewise for its square
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,28 @@ class Ramps:
         if self.kind == "score":
             # A tail's slope can be huge, and times an offset it would swamp every row's margin.
             out -= np.float32(0).clip(*self.knots)
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """The square of the standardised score above its mean, and that below."""
+
+    score: RowVariable  # as a matrix of one row
+    mean: float
+    deviation: float
+    kind: str = "score"
+
+    @property
+    def scale(self) -> Floats:
+        return np.ones(2)
+
+    def standard(self, rows: SortedRows, at: Rows = slice(None)) -> Floats:
+        unit = (take(rows.derived(self.score)[0], at) - self.mean) / self.deviation
+        return unit.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
+
+    def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
+        unit = self.standard(rows, at)
+        out[0], out[1] = np.maximum(unit, 0) ** 2, np.minimum(unit, 0) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,4 +135,4 @@ class Stored:
         out[:] = take(rows.derived(self.values), at)
 
 
-FeatureBlock = Ramps | Pairs | Tensor | Stored
+FeatureBlock = Ramps | Tails | Pairs | Tensor | Stored

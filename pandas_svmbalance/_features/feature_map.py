@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 
 from .._core.partitions import LocalPartitions, partition, take
 from .._core.types import Floats, Indices, Numbers, Rows
-from .blocks import FeatureBlock, Stored
+from .blocks import FeatureBlock, Tails
 from .encoding import Encoding, single
 from .rows import RowVariable, SortedRows
 
@@ -117,8 +117,8 @@ class FeatureMap:
     @property
     def tails(self) -> Numbers:
         """What the score's tails add to each row's leverage, so that samples hold them."""
-        squares = (b for b in self.blocks if isinstance(b, Stored) and b.kind == "score")
-        return sum((self.rows.derived(block.values).sum(axis=0) for block in squares), 0.0)
+        tails = (block for block in self.blocks if isinstance(block, Tails))
+        return sum((block.standard(self.rows) ** 2 for block in tails), 0.0)
 
     def only(self, *kinds: str) -> Self:
         """The linear features, and the blocks of these kinds."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from .._core.types import Floats, Indices
-from .blocks import Pairs, Ramps, Stored, Tensor
+from .blocks import Pairs, Ramps, Stored, Tails, Tensor
 from .feature_map import FeatureMap
 from .rows import RowVariable, SortedRows
 
@@ -31,7 +31,6 @@ _REGION_STEP, _PRODUCT_STEP, _LEVEL_STEP = 0.5, 0.25, 2.0
 _ENOUGH_ROWS, _EMPHASIS = 200, 0.35  # see `_emphasis`
 _RAMPS, _MOST_RAMPS = 8, 400  # for a number, and in all: time is quadratic in features
 _MOST_PAIRED = 20  # covariates whose every pair is multiplied
-_FARTHEST_SCORE = 5.0  # in standard deviations, so that no square is dominated by one row
 _NEAREST_KNOTS = 0.15  # in the score's standard deviations: closer ones would only part its folds
 _SMALLEST_TAIL = 12  # rows past the score's last knot
 
@@ -71,16 +70,10 @@ def with_score(basis: FeatureMap, score: RowVariable, counted: Floats) -> Featur
     def centred(rows: SortedRows) -> Floats:
         return (rows.derived(score) - median)[None]
 
-    def squares(rows: SortedRows) -> Floats:
-        unit = ((rows.derived(centred)[0] - mean) / deviation).clip(
-            -_FARTHEST_SCORE, _FARTHEST_SCORE
-        )
-        return np.array([np.maximum(unit, 0), np.minimum(unit, 0)]) ** 2
-
     if ranked[0] < ranked[-1]:
         # Where a tail cannot be filled, these make up for it as a convex outcome would need.
         variance = float(np.average(_TAIL_VARIANCES, weights=[_ROWS_HALFWAY, count]))
-        basis = basis.extended(Stored("score", squares, 2), variance=variance, weights=counted)
+        basis = basis.extended(Tails(centred, mean, deviation), variance=variance, weights=counted)
     ramps = Ramps.of("score", centred, {0: _apart(edges, _NEAREST_KNOTS * deviation)})
     variance = (
         _SCORE_VARIANCE + min(count, _MANY_ROWS + (count - _MANY_ROWS) / 3) / _ROWS_PER_VARIANCE

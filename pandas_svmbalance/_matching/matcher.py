@@ -12,6 +12,7 @@ from .._core.treatment import Dose
 from .._core.types import Floats, Kept, Penalty
 from .._solver.gacv import gacv
 from .._solver.path import PenaltyPath
+from .._solver.problem import Problem
 from . import refusals
 from .arms import arm_subproblem
 from .constraints import Constraints, tightened
@@ -22,6 +23,7 @@ from .task import Task
 from .units import by_unit
 
 _MOST_ATTEMPTS = 8  # by then the constraints are a fifth tighter than asked
+_FEW_ARMS = 5
 _GROSS = 0.1  # the size of a region's imbalance at which a match is refused
 _FEWEST_EFFECTIVE = 1.999  # rows of an arm: a subset too needs two
 _SMALLEST_PENALTY = 1e-4  # stands in for zero: smaller ones would chase the features' round-off
@@ -78,6 +80,7 @@ class Matcher:
         share = np.ones(len(self.task.rows), dtype=np.float32)
         for subproblem, path in self.paths:
             share[subproblem.rows] = path.shares(path.automatic).share[subproblem.units]
+            self._spare(subproblem.problem)
         return self.task.unbalanced(share, lenience)
 
     @property
@@ -108,7 +111,14 @@ class Matcher:
     def _solve(
         self, subproblem: Subproblem, path: PenaltyPath, penalty: float | None
     ) -> Solution | None:
-        return solve_subproblem(self.task, subproblem, path, penalty)
+        found = solve_subproblem(self.task, subproblem, path, penalty)
+        self._spare(subproblem.problem, *([found.subproblem.problem] if found else []))
+        return found
+
+    def _spare(self, *problems: Problem) -> None:
+        """Many arms' features would fill the memory, and each one's are quick to make again."""
+        for problem in problems if len(self.task.solved_arms) > _FEW_ARMS else ():
+            problem.release()
 
     def choose(self, rule: Penalty) -> float:
         if rule == "gacv":

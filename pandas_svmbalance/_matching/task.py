@@ -110,7 +110,7 @@ class Task:
         smoothing, is_weighting = self.smoothing * soft, self.design.is_weighting
         rewards = worth(features) if worth and smoothing and not is_weighting else None
         return Problem(
-            features, moments, weights, leverage, seed, self.solver, smoothing,
+            features, moments, weights, leverage.copy(), seed, self.solver, smoothing,
             rewards=rewards, is_weighting=is_weighting,
         )  # fmt: skip
 

@@ -22,7 +22,7 @@ and is the row's share: its chance of being kept in the draw. With no cap at 1 i
 A `problem` is solved along a `path` of penalties by `subsampling` and `newton`. `relaxation` takes
 it to the hard margin with `qp`, and `rounding` to whole rows. A wide problem, with thousands of
 sparse columns, takes its steps by `conjugate` gradients, is drawn in `stages`, and is repaired by a
-`walk`.
+`walk`. A long one is `partitioned`: solved in a few `passes`, and drawn in `partitioned_rows`.
 
 Needs only `_core`, and never pandas.
 """

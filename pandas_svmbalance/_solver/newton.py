@@ -14,11 +14,9 @@ import numpy as np
 from .._core.progress import tick
 from .._core.types import Floats, Indices, Mask
 from .active_set import ActiveSet
-from .curvature import Curvature, Model, chances
+from .curvature import Curvature, Model
 from .hessian import Hessian
 from .levels import Levels
-
-__all__ = ["NewtonSolver", "chances", "share_kept", "smoothed_loss"]
 
 _NARROWEST = 1e-7  # a margin from single-precision features is no more exact
 _NARROWING = 0.25  # with a larger jump, the last solution is a poor start

@@ -19,20 +19,20 @@ from .partitioned import KeyedProblem, PartitionedProblem, Picked, Visit, reache
 from .passes import Totals, sweep
 from .problem import Problem
 from .relaxation import (
-    _ACCEPTED_GAP,
-    _DRAW_GAP,
-    _FEW_ROUNDS,
-    _PROXIMAL_WEIGHT,
+    ACCEPTED_GAP,
+    DRAW_GAP,
+    FEW_ROUNDS,
+    PROXIMAL_WEIGHT,
     Relaxation,
-    _hard_margin,
-    _vertex_rows,
+    hard_margin,
+    vertex_rows,
 )
 from .rounding import round_rows
 from .subsampling import Iterate
 from .weighting import checked_weights, weights_at
 
 _MOST_DRAWS = 3  # each frees four times the rows of the last
-_OUTER, _FEW = 0.7, 0.001  # of the limit on distance; of the kept rows
+_OUTER, _FEW = 0.7, 0.004  # of the limit on distance; of the kept rows
 
 
 class PartitionedSolution(NamedTuple):
@@ -164,15 +164,15 @@ def _solve_near(
     active.fix_other_rows(start, totals.total, totals.kept, totals.earned)
     bound, b = totals.hinge + moments.loss(point.b, penalty), point.b
     active.most_gain = 0.5 * bound + 10
-    for done in range(_FEW_ROUNDS):
-        active.proximal_weight = _PROXIMAL_WEIGHT / 10**done * moments.elastic
+    for done in range(FEW_ROUNDS):
+        active.proximal_weight = PROXIMAL_WEIGHT / 10**done * moments.elastic
         newton = NewtonSolver(active, penalty, b, point.width / 4)
-        share, total, kept, b = _hard_margin(newton, _vertex_rows(point))
+        share, total, kept, b = hard_margin(newton, vertex_rows(point))
         if feasible := moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept:
             break
     earned = active.fixed_reward + float((share * active.weights) @ active.rewards)
     value = earned - moments.cost(total, kept, penalty)
-    gap = _DRAW_GAP if whole.smoothing else _ACCEPTED_GAP
+    gap = DRAW_GAP if whole.smoothing else ACCEPTED_GAP
     converged = bool(feasible and abs(bound - value) <= gap * bound + 0.5)
     rows = np.arange(len(share))
     return Relaxation(point.b, active.margins(b), share, rows, total, kept, value, bound, converged)

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._core.types import Floats, Indices
 from .active_set import ActiveSet
-from .newton import chances, share_kept, smoothed_loss
+from .curvature import chances
+from .newton import share_kept, smoothed_loss
 from .problem import Problem
 
 PARTS_OF_THE_WAY = (1.0, 0.5, 0.25, 0.1, 0.03, 0.003, 0.0)  # back from a step that went too far

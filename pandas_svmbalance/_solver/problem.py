@@ -256,6 +256,9 @@ class Problem:
             self.held[key] = self.features, self.features.block(np.arange(len(self)))
         return self.held[key][1]
 
+    def release(self) -> None:
+        self.held.clear()
+
     def block(self, rows: Indices) -> Block:
         return self.whole.take(rows) if self._fits else self.features.block(rows)
 

@@ -21,10 +21,10 @@ from .subsampling import Iterate, lowest_between
 
 _PRECISION = 2e-4  # of the objective: well under a row in a thousand
 _SHARES_PRECISION = 1e-3
-_ACCEPTED_GAP = 0.005  # of the bound; rounding loses about as much
-_DRAW_GAP = 0.05  # a draw is not meant to be the largest subset
-_PROXIMAL_WEIGHT = 0.1  # at first; a tenth of that in each further round
-_FEW_ROUNDS, _MOST_ROUNDS = 3, 8
+ACCEPTED_GAP = 0.005  # of the bound; rounding loses about as much
+DRAW_GAP = 0.05  # a draw is not meant to be the largest subset
+PROXIMAL_WEIGHT = 0.1  # at first; a tenth of that in each further round
+FEW_ROUNDS, _MOST_ROUNDS = 3, 8
 # The band that is handed to the quadratic program, as a share of the unknowns that it can take. A
 # wider one costs more there than Newton's steps do.
 _BAND_SHARE = 0.4
@@ -76,20 +76,20 @@ def draw(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Rel
     if problem.is_wide:
         return noisy, _in_stages(problem, penalty, point, noise)
     start = replace(point, width=point.width / 4, damping=None)
-    return noisy, _solve_near_margin(noisy, penalty, start, np.zeros_like(noise), _DRAW_GAP)
+    return noisy, _solve_near_margin(noisy, penalty, start, np.zeros_like(noise), DRAW_GAP)
 
 
 def relax(problem: Problem, penalty: float, point: Iterate) -> Relaxation:
     """The hard margin's solution, from a smoothed one."""
     if problem.is_wide:
         return _in_stages(problem, penalty, point, 0.0)
-    if point.in_band <= 2 * _vertex_rows(point):
-        return _solve_near_margin(problem, penalty, point, None, _ACCEPTED_GAP)
+    if point.in_band <= 2 * vertex_rows(point):
+        return _solve_near_margin(problem, penalty, point, None, ACCEPTED_GAP)
     # Ties leave thousands of rows partly kept. Nudging each row's reward at random, by as much as
     # the smoothing, settles them without bias, and the rows left open then cancel the noise.
     nudge = (problem.draws[::-1] - np.float32(0.5)) * np.float32(point.width)
     return _solve_near_margin(
-        problem, penalty, replace(point, width=point.width / 4), nudge, _ACCEPTED_GAP
+        problem, penalty, replace(point, width=point.width / 4), nudge, ACCEPTED_GAP
     )
 
 
@@ -107,7 +107,7 @@ def _in_stages(problem: Problem, penalty: float, point: Iterate, noise: Numbers)
     cost = moments.cost(problem.total(mass), kept, penalty)
     value = problem.earned(mass) + width / 2 * (kept - float(mass @ start.share)) - cost
     bound = smoothed_loss(start.margins, weights, width, 1.0) + moments.loss(point.b, penalty)
-    converged = abs(bound - value) <= _DRAW_GAP * (kept + cost) + 0.5
+    converged = abs(bound - value) <= DRAW_GAP * (kept + cost) + 0.5
 
     share, margins = fix_in_stages(problem, penalty, point, start.share), start.margins + noise
     distance = np.where(share % 1, 0, np.abs(margins))
@@ -116,7 +116,7 @@ def _in_stages(problem: Problem, penalty: float, point: Iterate, noise: Numbers)
     return Relaxation(point.b, margins, share, rows, total, kept, value, bound, converged)
 
 
-def _vertex_rows(point: Iterate) -> float:
+def vertex_rows(point: Iterate) -> float:
     """An exact solution has no more rows in doubt than this."""
     return 1.5 * np.count_nonzero(point.b) + 32
 
@@ -154,8 +154,8 @@ def _solve_near_margin(
     if not problem.is_small:
         rows = least(rows, np.abs(margins + nudge) / point.reach, problem.capacity(penalty))
 
-    proximal_weight = _PROXIMAL_WEIGHT
-    for _ in range(_FEW_ROUNDS if problem.is_small else _MOST_ROUNDS):
+    proximal_weight = PROXIMAL_WEIGHT
+    for _ in range(FEW_ROUNDS if problem.is_small else _MOST_ROUNDS):
         # All the rows of a small problem are in memory already, the barred ones too.
         at = slice(None) if problem.is_small else rows
         own = None if problem.is_small else rows
@@ -167,7 +167,7 @@ def _solve_near_margin(
             active.most_gain = 0.5 * scale() + 10
         active.damping = point.damping if problem.is_small else None
         newton = NewtonSolver(active, penalty, b, point.width)
-        share[at], total, kept, found = _hard_margin(newton, _vertex_rows(point))
+        share[at], total, kept, found = hard_margin(newton, vertex_rows(point))
         value = problem.earned(share * weights) - moments.cost(total, kept, penalty)
         feasible = moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept
         if not problem.is_small and is_solved():
@@ -187,7 +187,7 @@ def _solve_near_margin(
     return Relaxation(b, margins, share, rows, total, kept, value, bound, is_solved())
 
 
-def _hard_margin(newton: NewtonSolver, most_in_band: float) -> _Solved:
+def hard_margin(newton: NewtonSolver, most_in_band: float) -> _Solved:
     """Newton's method narrows the band until one quadratic program can take all of it.
 
     Only if too many rows stay partly kept, or that answer fails its check, does it go on alone.
@@ -212,7 +212,7 @@ def _decompose(newton: NewtonSolver) -> _Solved | None:
     active, moments, b, margins = newton.active, newton.active.moments, newton.b, newton.margins
     share, total, kept = newton.share.copy(), newton.total, newton.kept
     usable = np.flatnonzero(active.weights)
-    for _ in range(_FEW_ROUNDS):
+    for _ in range(FEW_ROUNDS):
         agreement = np.where(abs(share - 0.5) < 0.5 - 1e-9, -np.inf, margins * (2 * share - 1))
         count = min(int((agreement[usable] < 0).sum()) * 6 // 5 + _NEIGHBOURS, MOST_UNKNOWNS)
         rows = least(usable, agreement / active.reach, count)

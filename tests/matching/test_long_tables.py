@@ -47,6 +47,7 @@ def z_of_cost(matched, treatment, weights=None):
         ("arm", {"estimand": "ate"}),
         ("dose", {"estimand": "overlap"}),
         ("t", {"name": "balance"}),
+        ("t", {"name": "balance", "tolerance": 2e-5}),
         ("dose", {"name": "balance", "estimand": "ate"}),
     ],
 )

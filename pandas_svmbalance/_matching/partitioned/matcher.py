@@ -120,6 +120,8 @@ class PartitionedMatcher(Matcher):
     def _tightened(self, constraints: Constraints, last: Subset, attempt: int) -> Constraints:
         """The task's sample may hold few of the kept rows, so gaps are sought in their own."""
         kept, task = cast(PartitionedSubset, last).kept, copy(self.task)
-        task.rows = rows = task.rows.format.rows(kept.sample)
-        found = tightened(task, constraints, rows.of(kept.stands_for), last.after, attempt)
+        study, keys = kept.sample
+        task.rows = rows = task.rows.format.rows(KeyedRows(replace(study, weights=None), keys))
+        mass = rows.of(kept.stands_for * study.mass)
+        found = tightened(task, constraints, mass, last.after, attempt)
         return replace(found, kept=last.keep)
