@@ -91,7 +91,8 @@ def draw_partitions(
         if found.is_final or size >= min(problem.most_rows, problem.table_rows):
             break
         size *= 4
-    found = max(tried, key=lambda each: each.relaxation.value)
+    # The values of two good draws are so close that round-off would choose between them.
+    found = max(tried, key=lambda each: (each.is_final, each.relaxation.value))
     if (rounded := _rounded(problem, found, penalty, point.width)) is None:
         return None
     (chosen, mean), places = rounded, found.near.places

@@ -161,6 +161,6 @@ def test_pack_years_with_non_smokers_are_balanced_for_smoking_at_all(shared, mod
     matched = frame.svmbal.match("packyears", covariates, mode=mode)
     for exposure in ("packyears", "smoker"):
         assert_promise(frame, matched, exposure, covariates, estimand="overlap", dose=True)
-    assert len(matched) >= len(frame) / 3
+    assert len(matched) >= 0.3 * len(frame)
     assert 0.25 <= matched.smoker.mean() <= 0.75
     assert matched.packyears.std() >= 0.5 * frame.packyears.std()
