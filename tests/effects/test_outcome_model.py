@@ -163,7 +163,7 @@ def test_a_weighted_effect_ignores_the_order_of_rows_and_columns(outcome):
 )
 def test_the_description_cites_just_its_references(call, treatment, cited):
     design = recall(getattr(simulate().svmbal, call)(treatment, X)).study.design
-    text = outcome_model(design, is_timed=False, is_sample=False)
+    text = outcome_model(design, is_timed=False, is_sample=False, has_rare=False)
     assert {source.partition(",")[0] for source in references(design)} == cited
     assert {
         name for name in ("Friedman", "MacKay", "Gruber", "Shimodaira") if name in text
