@@ -56,11 +56,16 @@ class Ramps:
 
 @dataclass(frozen=True, eq=False)
 class Tails:
-    """The square of the standardised score above its mean, and that below."""
+    """The square of the standardised score above its mean, and that below.
+
+    They are straight between the knots of the score's ramps. A thin tail gives them a huge
+    coefficient, and a curve that the ramps cannot offset would put ripples in every row's share.
+    """
 
     score: RowVariable  # as a matrix of one row
     mean: float
     deviation: float
+    knots: Floats
     kind: str = "score"
 
     @property
@@ -72,8 +77,9 @@ class Tails:
         return unit.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
 
     def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
-        unit = self.standard(rows, at)
-        out[0], out[1] = np.maximum(unit, 0) ** 2, np.minimum(unit, 0) ** 2
+        unit, knots = self.standard(rows, at), (self.knots - self.mean) / self.deviation
+        for row, side in zip(out, (np.maximum, np.minimum), strict=True):
+            row[:] = np.maximum(side(unit, 0) ** 2, np.interp(unit, knots, side(knots, 0) ** 2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ from .rows import RowVariable, SortedRows
 # Each covariate has 0.36 for its line, this much for its ramps, and this much for its products.
 _RAMP_VARIANCE, _PAIR_VARIANCE = 0.2, 0.07
 # A surface is added only where a search found it unbalanced, and most of its variance is in the
-# broad shapes that other features balance already.
-_SURFACE_VARIANCE = 8.0
+# broad shapes that other features balance already. In a small target its fine shapes are noise.
+_SURFACE_VARIANCES, _SURFACE_ROWS = (1.0, 8.0), (200, 800)
 # The score's blocks grow with the target's rows: less of it is noise, and a smaller gap shows.
 _SCORE_VARIANCE, _ROWS_PER_VARIANCE = 0.04, 40_000
 _MANY_ROWS = 5_000  # past these it grows a third as fast, or the tails would cost too many rows
@@ -66,6 +66,7 @@ def with_score(basis: FeatureMap, score: RowVariable, counted: Floats) -> Featur
         edges += [ranked[tail], ranked[-1 - tail]]
         tail //= 3
     mean, deviation = ranked.mean(), ranked.std()
+    knots = _apart(edges, _NEAREST_KNOTS * deviation)
 
     def centred(rows: SortedRows) -> Floats:
         return (rows.derived(score) - median)[None]
@@ -73,8 +74,9 @@ def with_score(basis: FeatureMap, score: RowVariable, counted: Floats) -> Featur
     if ranked[0] < ranked[-1]:
         # Where a tail cannot be filled, these make up for it as a convex outcome would need.
         variance = float(np.average(_TAIL_VARIANCES, weights=[_ROWS_HALFWAY, count]))
-        basis = basis.extended(Tails(centred, mean, deviation), variance=variance, weights=counted)
-    ramps = Ramps.of("score", centred, {0: _apart(edges, _NEAREST_KNOTS * deviation)})
+        tails = Tails(centred, mean, deviation, knots)
+        basis = basis.extended(tails, variance=variance, weights=counted)
+    ramps = Ramps.of("score", centred, {0: knots})
     variance = (
         _SCORE_VARIANCE + min(count, _MANY_ROWS + (count - _MANY_ROWS) / 3) / _ROWS_PER_VARIANCE
     )
@@ -144,7 +146,8 @@ def with_surface(basis: FeatureMap, first: int, second: int, counted: Floats) ->
         return edges if len(edges) > 1 else np.unique(ranked[[0, -1]])
 
     tensor = Tensor((first, second), (knots(first), knots(second)))
-    return basis.extended(tensor, variance=_SURFACE_VARIANCE, weights=counted)
+    variance = float(np.interp(basis.rows.target_size, _SURFACE_ROWS, _SURFACE_VARIANCES))
+    return basis.extended(tensor, variance=variance, weights=counted)
 
 
 def with_levels(basis: FeatureMap, number: RowVariable, counted: Floats) -> FeatureMap:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from long_study import NAMES, ROWS, long_table
+from scipy import stats
 from support import assert_promise
 
 from pandas_svmbalance import BalanceWarning, OverlapError
@@ -112,6 +113,12 @@ def test_rows_without_counterparts_are_counted_in_the_whole_table(frame):
     assert lacking.rows[0] == pytest.approx((table.c > 2.4).sum(), rel=0.005)
     with pytest.raises(OverlapError, match="no counterparts on 'c'"):
         frame.assign(t=frame.t.mask(frame.c > 1.2, 1)).svmbal.match("t", NAMES)
+
+
+def test_every_narrow_band_of_the_true_score_is_balanced(frame):
+    matched = frame.svmbal.match("t", NAMES)
+    counts = pd.crosstab(pd.qcut(matched.cost, 40), matched.t)
+    assert stats.chi2_contingency(counts).pvalue > 0.001
 
 
 def test_a_level_that_the_sample_may_miss_is_found(frame):
