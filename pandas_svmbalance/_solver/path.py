@@ -22,7 +22,7 @@ _FOR_WEIGHTS = 3  # the variance of weights counts three times
 _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
-_MOST_GROWTH = 3.0  # of a subset, for the sake of its tiniest strata
+_MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
 _SAMPLE = 25_000  # rows, for a refit
 
 

@@ -103,7 +103,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
     if isinstance(problem, PartitionedProblem):
         passes = PartitionPasses(problem, reach, start.all_reach)
     proximal_weight = passes.rows / size  # the rows that a sampled one stands for
-    last = b
+    last, last_gain = b, np.inf
     for done in range(_MOST_SWEEPS):
         tick()
         found = passes.run(b, width, size)
@@ -132,6 +132,9 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
         b, width = newton.b, newton.width
         if gain <= min(10 * precision * newton.scale, _mendable_gain(newton, size)):
             break
+        if wanted and gain > last_gain / 2:  # the sample's curvature is too far from the table's
+            size = min(2 * size, 4 * problem.capacity())
+        last_gain = gain
         if not wanted:  # Newton's method travels further in a wider band, and may have far to go
             width = max(width, min(0.3 * gain / newton.scale, 1.0))
     return replace(Iterate.of(newton, passes.reach, wanted), all_reach=passes.all_reach)

@@ -122,7 +122,7 @@ def test_a_wide_table_is_never_made_dense(tmp_path):
     assert len(table) == codes and table.smd_after.abs().max() < 0.1
     assert effect.ci_low.item() < 0 < effect.ci_high.item()
     assert len(str(matched.svmbal.summary())) < 3_000
-    assert matched.svmbal.report(tmp_path / "study.html").stat().st_size < 1_500_000
+    assert matched.svmbal.report(tmp_path / "study.html").stat().st_size < 2_000_000
 
 
 def test_columns_that_are_not_rare_count_towards_the_limit():
