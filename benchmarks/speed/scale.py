@@ -24,7 +24,7 @@ def claims(name, scale):
 
 def many_strata(scale):
     """Ten rows to a stratum. Those with no control are left out, since `att` would refuse them."""
-    frame = normal(round(500_000 * scale)).frame
+    frame = normal(round(500_000 * scale), columns=5, strength=0.5, offset=-1.3).frame
     frame["site"] = np.random.default_rng(1).integers(len(frame) // 10, size=len(frame))
     return Study(frame[frame.groupby("site").t.transform("min") == 0], {"exact": "site"})
 

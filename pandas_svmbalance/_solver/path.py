@@ -23,6 +23,7 @@ _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
 _MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
+_NEARLY = 0.999
 _SAMPLE = 25_000  # rows, for a refit
 
 
@@ -99,6 +100,7 @@ class PenaltyPath:
         size, wanted = self.problem.sizes
         if wanted <= _MOST_GROWTH * self._kept(low):
             size = max(size, wanted)
+        size *= _NEARLY  # quotas can hold a subset at just this size, which no solve hits exactly
         while self._kept(high) < size and high < max(self.penalty_grid):
             low, high = high, _rounded(2 * high)
         while high > 1.2 * low:
