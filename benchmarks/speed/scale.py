@@ -14,7 +14,7 @@ from studies import DATA, Study, load, normal
 
 TIMER = partial(timed, long=0.0, budget=0.0)  # once, after a small study has loaded every module
 CLAIMS = {"10k-2k": (10_000, 2_000), "200k-10k": (200_000, 10_000), "450k-24k": (450_000, 24_000)}
-FILES, FILE_ROWS = 200, 250_000
+FILE_ROWS = 250_000
 
 
 def claims(name, scale):
@@ -76,7 +76,7 @@ def counted(partition, log):
     return partition
 
 
-def on_a_cluster(scale):
+def on_a_cluster(rows, scale):
     """Two workers of one thread and 1.5 GB each. The peak memory is the client's."""
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
@@ -86,7 +86,7 @@ def on_a_cluster(scale):
     limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1.5GB"}
     with tempfile.TemporaryDirectory() as name:
         (source := Path(name) / "source").mkdir()
-        for at in range(files := round(FILES * scale)):
+        for at in range(files := round(rows * scale / FILE_ROWS)):
             study = normal(FILE_ROWS, seed=at)
             study.frame.to_parquet(source / f"{at:03}.parquet", use_dictionary=False)
         log, kept = Path(name) / "reads", Path(name) / "kept"
@@ -117,7 +117,8 @@ CASES = {
     },
     "50k-strata": partial(runner.apart, our_calls, many_strata),
     "50-arms": partial(runner.apart, our_calls, many_arms),
-    "50m-dask": partial(runner.apart, on_a_cluster),
+    "10m-dask": partial(runner.apart, on_a_cluster, 10_000_000),
+    "50m-dask": partial(runner.apart, on_a_cluster, 50_000_000),
 }
 
 if __name__ == "__main__":
