@@ -24,7 +24,9 @@ from .relaxation import (
     FEW_ROUNDS,
     PROXIMAL_WEIGHT,
     Relaxation,
+    draw_noise,
     hard_margin,
+    is_feasible,
     vertex_rows,
 )
 from .rounding import round_rows
@@ -60,16 +62,12 @@ def weigh_partitions(
     return PartitionedSolution(found, found.total / found.kept, margins, keep, found.share)
 
 
-def _noise(problem: KeyedProblem, width: float) -> Floats:
-    return (np.float32(0.5) - problem.draws) * np.float32(width)
-
-
 def _is_drawn(problem: KeyedProblem, margins: Floats, width: float) -> Mask:
-    return (margins + _noise(problem, width) > 0) & (problem.weights > 0)
+    return (margins + draw_noise(problem, width) > 0) & (problem.weights > 0)
 
 
 def _distance(problem: KeyedProblem, margins: Floats, reach: Floats, width: float) -> Floats:
-    distance = np.abs(margins + _noise(problem, width)) / reach
+    distance = np.abs(margins + draw_noise(problem, width)) / reach
     return np.where(problem.weights > 0, distance, np.inf)
 
 
@@ -115,7 +113,7 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
     limit = np.append(distances[order], np.inf)[stands_for[order].cumsum().searchsorted(size)]
 
     def visit(part: KeyedProblem, reach: Floats | None) -> Visit:
-        noise, weights = _noise(part, width), part.weights
+        noise, weights = draw_noise(part, width), part.weights
         margins, total = part.sweep(b, lambda m, rows: (m + noise[rows] > 0) * weights[rows])
         mass = (drawn := _is_drawn(part, margins, width)) * weights.astype(float)
         earned, hinge = part.earned(mass) + mass @ noise, mass @ (margins + noise)
@@ -143,7 +141,7 @@ def _rounded(
 ) -> tuple[Mask, Floats] | None:
     """Whole rows among those that are near. Two more, which cannot change, stand for the rest."""
     near, relaxation = found.near, found.relaxation
-    rewards = near.rewards + _noise(near.problem(problem), width)
+    rewards = near.rewards + draw_noise(near.problem(problem), width)
     extended = near._replace(
         weights=np.append(near.weights, found.fixed),
         sides=np.append(near.sides, [-1, 1]),
@@ -159,7 +157,7 @@ def _solve_near(
     whole: Problem, near: Picked, penalty: float, point: Iterate, totals: Totals
 ) -> Relaxation:
     problem = near.problem(whole)
-    moments, noise = problem.moments, _noise(problem, point.width)
+    moments, noise = problem.moments, draw_noise(problem, point.width)
     start = _is_drawn(problem, near.margins, point.width).astype(float)
     active = near._replace(rewards=near.rewards + noise).active(problem)
     active.fix_other_rows(start, totals.total, totals.kept, totals.earned)
@@ -169,7 +167,7 @@ def _solve_near(
         active.proximal_weight = PROXIMAL_WEIGHT / 10**done * moments.elastic
         newton = NewtonSolver(active, penalty, b, point.width / 4)
         share, total, kept, b = hard_margin(newton, vertex_rows(point))
-        if feasible := moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept:
+        if feasible := is_feasible(moments, total, kept):
             break
     earned = active.fixed_reward + float((share * active.weights) @ active.rewards)
     value = earned - moments.cost(total, kept, penalty)

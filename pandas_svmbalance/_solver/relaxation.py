@@ -14,7 +14,7 @@ from .._core.partitions import least
 from .._core.types import Floats, Indices, Numbers
 from .active_set import ActiveSet
 from .newton import NewtonSolver, share_kept, smoothed_loss
-from .problem import Problem
+from .problem import MomentConditions, Problem
 from .qp import MOST_UNKNOWNS, solve_band
 from .stages import fix_in_stages
 from .subsampling import Iterate, lowest_between
@@ -63,6 +63,15 @@ class Shares:
         return cls(point.b, margins, share, point.width)
 
 
+def draw_noise(problem: Problem, width: float) -> Floats:
+    return (np.float32(0.5) - problem.draws) * np.float32(width)
+
+
+def is_feasible(moments: MomentConditions, total: Floats, kept: float) -> bool:
+    """Whether the constraints hold as nearly as rounding to whole rows can mend."""
+    return bool(moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept)
+
+
 def draw(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Relaxation]:
     """A balanced draw from the shares at `point`, and the problem that it solves.
 
@@ -71,7 +80,7 @@ def draw(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Rel
     with that noise in the rewards then changes only the rows that were nearly drawn otherwise,
     and so takes out the imbalance that the draw put in.
     """
-    noise = (np.float32(0.5) - problem.draws) * np.float32(point.width)
+    noise = draw_noise(problem, point.width)
     noisy = problem.with_rewards(problem.reward() + noise)
     if problem.is_wide:
         return noisy, _in_stages(problem, penalty, point, noise)
@@ -169,7 +178,7 @@ def _solve_near_margin(
         newton = NewtonSolver(active, penalty, b, point.width)
         share[at], total, kept, found = hard_margin(newton, vertex_rows(point))
         value = problem.earned(share * weights) - moments.cost(total, kept, penalty)
-        feasible = moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept
+        feasible = is_feasible(moments, total, kept)
         if not problem.is_small and is_solved():
             break
 
