@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from .._core.partitions import LocalPartitions, partition, take
-from .._core.types import Floats, Indices, Numbers, Rows
-from .blocks import FeatureBlock, Tails
+from .._core.types import Floats, Indices, Rows
+from .blocks import FeatureBlock
 from .encoding import Encoding, single
 from .rows import RowVariable, SortedRows
 
@@ -61,6 +61,7 @@ class FeatureMap:
     weight: Floats
     kinds: NDArray[np.str_]
     blocks: tuple[FeatureBlock, ...] = ()
+    rarity: RowVariable | None = None
     cache: FeatureCache = field(default_factory=FeatureCache, init=False)
 
     @property
@@ -114,11 +115,9 @@ class FeatureMap:
                 total += np.append(squares / len(squares), 0).astype(np.float32)[codes]
         return np.sqrt(1 + total / self.linear)
 
-    @property
-    def tails(self) -> Numbers:
-        """What the score's tails add to each row's leverage, so that samples hold them."""
-        tails = (block for block in self.blocks if isinstance(block, Tails))
-        return sum((block.standard(self.rows) ** 2 for block in tails), 0.0)
+    def with_rarity(self, leverage: Floats) -> Floats:
+        """The leverage, raised where the score is rare in a row's arm, so that samples hold it."""
+        return leverage if self.rarity is None else np.maximum(leverage, self.rarity(self.rows))
 
     def only(self, *kinds: str) -> Self:
         """The linear features, and the blocks of these kinds."""

@@ -5,6 +5,7 @@ discrepancy in it (Gretton and others, 2012). A block's `gain` sets `sum(var(f))
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from .._core.types import Floats, Indices
-from .blocks import Pairs, Ramps, Stored, Tails, Tensor
+from .blocks import FARTHEST_SCORE, Pairs, Ramps, Stored, Tails, Tensor
 from .feature_map import FeatureMap
 from .rows import RowVariable, SortedRows
 
@@ -33,6 +34,7 @@ _RAMPS, _MOST_RAMPS = 8, 400  # for a number, and in all: time is quadratic in f
 _MOST_PAIRED = 20  # covariates whose every pair is multiplied
 _NEAREST_KNOTS = 0.15  # in the score's standard deviations: closer ones would only part its folds
 _SMALLEST_TAIL = 12  # rows past the score's last knot
+_STRETCHES, _RARE_SHARE = 30, 0.5  # see `_rarity`
 
 
 def with_ramps(basis: FeatureMap) -> FeatureMap:
@@ -76,12 +78,29 @@ def with_score(basis: FeatureMap, score: RowVariable, counted: Floats) -> Featur
         variance = float(np.average(_TAIL_VARIANCES, weights=[_ROWS_HALFWAY, count]))
         tails = Tails(centred, mean, deviation, knots)
         basis = basis.extended(tails, variance=variance, weights=counted)
+        basis = replace(basis, rarity=_rarity(tails, basis.rows))
     ramps = Ramps.of("score", centred, {0: knots})
     variance = (
         _SCORE_VARIANCE + min(count, _MANY_ROWS + (count - _MANY_ROWS) / 3) / _ROWS_PER_VARIANCE
     )
     emphasis = partial(_emphasis, basis)
     return basis.extended(ramps, variance=variance, weights=counted, emphasis=emphasis)
+
+
+def _rarity(tails: Tails, sample: SortedRows) -> RowVariable:
+    """A leverage that gives each stretch of the score the same part in a sample of an arm.
+
+    The few rows in a far tail set the subset's size, and a sample without them is no guide to it.
+    """
+    groups = len(sample.format.sizes)
+
+    def cells(rows: SortedRows) -> Indices:
+        stretch = (tails.standard(rows) / FARTHEST_SCORE + 1) * (_STRETCHES / 2 - 0.01)
+        return stretch.astype(np.intp) + _STRETCHES * rows.study.design.kind.groups(rows.treatment)
+
+    counts = np.bincount(cells(sample), minlength=groups * _STRETCHES).reshape(groups, -1) + 0.25
+    rarity = (_RARE_SHARE * counts.mean(axis=1, keepdims=True) / counts).astype(np.float32)
+    return lambda rows: rarity.take(cells(rows))
 
 
 def _apart(values: list[float], least: float) -> Floats:

@@ -92,7 +92,7 @@ class Task:
     def features(self, arm: int | None) -> tuple[FeatureMap, Floats]:
         """What an arm is balanced on, and each row's leverage in that."""
         features = self.linear if self.kernel is None else self.kernel.of_arm(arm)
-        return features, np.hypot(self.leverage, features.tails)
+        return features, features.with_rarity(self.leverage)
 
     def problem(
         self,

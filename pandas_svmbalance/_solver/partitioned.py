@@ -1,7 +1,7 @@
 """A problem whose rows are in partitions. Only samples of them come to this process.
 
-Its own rows are a fixed sample, whose weights stand for the table. They give the first rough
-solution, and tell before each pass at what rate to sample the rows near the margin.
+Its own rows are a fixed sample, whose weights stand for the table. They tell before each pass at
+what rate to sample the table's own rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -184,6 +184,12 @@ def reaches(
     return pilot, everyone
 
 
+def _sampled(part: KeyedProblem, importance: Floats, reach: Floats, margins: Floats) -> Picked:
+    chance = np.minimum(importance * reach, 1)
+    picked = Picked.of(part, rows := np.flatnonzero(part.sampling_keys < chance), margins)
+    return picked._replace(weights=picked.weights / chance[rows], leverage=reach[rows])
+
+
 class PartitionPasses:
     """The same as `Passes`. Each one sums the rows and samples them at once."""
 
@@ -193,6 +199,15 @@ class PartitionPasses:
         self.problem, self.rows = problem, problem.table_rows
         self.reach, self.all_reach = reach, all_reach
         self._last: tuple[Floats, Partitions[Floats]] | None = None  # the margins, likewise
+
+    def first_sample(self, size: int) -> ActiveSet:
+        problem, (pilot, stands_for) = self.problem, self.problem.pilot
+        rate = rate_for(pilot.weights * pilot.leverage, stands_for, size)
+
+        def visit(part: KeyedProblem) -> Picked:
+            return _sampled(part, part.weights * rate, part.leverage, np.zeros(len(part)))
+
+        return Picked.joined(list(problem.parts.map(visit)))[0].active(problem)
 
     def run(self, b: Floats, width: float, size: int) -> Pass:
         problem, (pilot, stands_for) = self.problem, self.problem.pilot
@@ -209,9 +224,7 @@ class PartitionPasses:
             if last is not None:
                 reach = reach_after(reach, part.leverage, margins - last, usual)
                 hinge = smoothed_loss(last.astype(float), part.weights, width, part.cap)
-            chance = np.minimum(closeness(part, margins, width) * reach * rate, 1)
-            picked = Picked.of(part, rows := np.flatnonzero(part.sampling_keys < chance), margins)
-            picked = picked._replace(weights=picked.weights / chance[rows], leverage=reach[rows])
+            picked = _sampled(part, closeness(part, margins, width) * rate, reach, margins)
             return Visit((margins, reach), totals, picked, np.array([hinge]))
 
         stays, totals, picked, (hinge,) = visit_all(problem.parts, visit, all_reach, *lasts)

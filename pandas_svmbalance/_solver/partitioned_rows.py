@@ -14,7 +14,6 @@ import numpy as np
 
 from .._core.partitions import Partitions
 from .._core.types import Floats, Indices, Kept, Mask, Values
-from .newton import NewtonSolver
 from .partitioned import KeyedProblem, PartitionedProblem, Picked, Visit, reaches, visit_all
 from .passes import Totals, sweep
 from .problem import Problem
@@ -27,7 +26,6 @@ from .relaxation import (
     draw_noise,
     hard_margin,
     is_feasible,
-    vertex_rows,
 )
 from .rounding import round_rows
 from .subsampling import Iterate
@@ -128,6 +126,8 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
     stays, totals, picked, fixed = visit_all(problem.parts, visit, all_reach)
     near, went = Picked.joined(picked)
     found, alone = _solve_near(problem, near, penalty, point, totals), near.problem(problem)
+    if problem.smoothing:  # any balanced draw will do
+        return _Draw(near, went, stays, fixed, found, found.converged)
     # Rows that changed near the limit show that some past it would too.
     is_outer = _distance(alone, near.margins, near.leverage, width) > _OUTER * limit
     changed = np.abs(found.share - _is_drawn(alone, near.margins, width)) @ (
@@ -165,8 +165,8 @@ def _solve_near(
     active.most_gain = 0.5 * bound + 10
     for done in range(FEW_ROUNDS):
         active.proximal_weight = PROXIMAL_WEIGHT / 10**done * moments.elastic
-        newton = NewtonSolver(active, penalty, b, point.width / 4)
-        share, total, kept, b = hard_margin(newton, vertex_rows(point))
+        narrower = replace(point, b=b, width=point.width / 4)
+        share, total, kept, b = hard_margin(active, penalty, narrower, bool(whole.smoothing))
         if feasible := is_feasible(moments, total, kept):
             break
     earned = active.fixed_reward + float((share * active.weights) @ active.rewards)

@@ -13,6 +13,7 @@ from .newton import share_kept, smoothed_loss
 from .problem import Problem
 
 PARTS_OF_THE_WAY = (1.0, 0.5, 0.25, 0.1, 0.03, 0.003, 0.0)  # back from a step that went too far
+_USUAL_LEVERAGE = 3.0  # few rows have more
 
 
 class Totals(NamedTuple):
@@ -39,8 +40,10 @@ def sweep(problem: Problem, b: Floats, width: float) -> tuple[Floats, Totals]:
 
 
 def closeness(problem: Problem, margins: Floats, width: float) -> Floats:
-    """How much each row bears on the curvature."""
-    return problem.weights / np.maximum(-margins if problem.is_weighting else abs(margins), width)
+    """How much each row bears on the curvature. A step moves those of high leverage far."""
+    distance = -margins if problem.is_weighting else abs(margins)
+    distance = distance / np.maximum(problem.leverage / _USUAL_LEVERAGE, 1)
+    return problem.weights / np.maximum(distance, width)
 
 
 def losses_between(problem: Problem, last: Floats, margins: Floats, width: float) -> Floats:
@@ -73,6 +76,10 @@ class Passes:
         self.problem, self.reach = problem, reach
         self.rows, self.all_reach = len(problem), None
         self._last: Floats | None = None
+
+    def first_sample(self, size: int) -> ActiveSet:
+        """One that is taken before anything is known of the margins."""
+        return sample(self.problem, self.problem.weights, self.reach, size)[0]
 
     def run(self, b: Floats, width: float, size: int) -> Pass:
         problem, last, last_hinge = self.problem, self._last, np.inf

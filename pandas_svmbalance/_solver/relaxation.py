@@ -28,6 +28,7 @@ FEW_ROUNDS, _MOST_ROUNDS = 3, 8
 # The band that is handed to the quadratic program, as a share of the unknowns that it can take. A
 # wider one costs more there than Newton's steps do.
 _BAND_SHARE = 0.4
+_PARTLY_DRAWN, _ROUGHER = 0.1, 6  # of the kept rows, and times those of an exact solution
 _NEIGHBOURS = 16  # rows outside the band that go too, beyond a fifth of its own
 _PLAY = 0.01  # how far past its limit a constraint's sum may be, in standard deviations of one row
 
@@ -175,8 +176,8 @@ def _solve_near_margin(
             active.proximal_weight = proximal_weight * moments.elastic
             active.most_gain = 0.5 * scale() + 10
         active.damping = point.damping if problem.is_small else None
-        newton = NewtonSolver(active, penalty, b, point.width)
-        share[at], total, kept, found = hard_margin(newton, vertex_rows(point))
+        start = replace(point, b=b)
+        share[at], total, kept, found = hard_margin(active, penalty, start, gap == DRAW_GAP)
         value = problem.earned(share * weights) - moments.cost(total, kept, penalty)
         feasible = is_feasible(moments, total, kept)
         if not problem.is_small and is_solved():
@@ -196,7 +197,25 @@ def _solve_near_margin(
     return Relaxation(b, margins, share, rows, total, kept, value, bound, is_solved())
 
 
-def hard_margin(newton: NewtonSolver, most_in_band: float) -> _Solved:
+def hard_margin(active: ActiveSet, penalty: float, start: Iterate, is_draw: bool) -> _Solved:
+    """Shares of which few are fractions.
+
+    A draw of very many rows may leave more of them: rounding so few of the kept rows adds under a
+    hundredth to the variance of a mean, and the flips take most of that out.
+    """
+    exact = vertex_rows(start)
+    rough = int(min(_PARTLY_DRAWN * start.kept, _ROUGHER * exact, len(active.block) / 2))
+    if not is_draw or rough < 2 * exact or active.moments.radius @ np.abs(start.b):
+        return _vertex(NewtonSolver(active, penalty, start.b, start.width), exact)
+    distance = np.abs(active.margins(start.b))  # a band with all the rows would be slow to factor
+    width = 2 * float(np.quantile(distance, min(3 * rough / len(distance), 1)))
+    newton = NewtonSolver(active, penalty, start.b, min(width, start.width))
+    newton.narrow(_PRECISION, rough, few=rough)
+    newton.settle(DRAW_GAP / 5)
+    return newton.share, newton.total, newton.kept, newton.b
+
+
+def _vertex(newton: NewtonSolver, most_in_band: float) -> _Solved:
     """Newton's method narrows the band until one quadratic program can take all of it.
 
     Only if too many rows stay partly kept, or that answer fails its check, does it go on alone.

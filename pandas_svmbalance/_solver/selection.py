@@ -168,7 +168,7 @@ class Selector:
         held = self.fixed + np.bincount(self.groups, chosen * self.amounts, len(self.fixed))
         error = held[1::2] - held[::2] if self.sides == 2 else held - quota
         slack = np.maximum(np.abs(error) * (1 + 1e-6), self.play)
-        distance = np.where(self.partly_kept, -np.inf, np.where(chosen, self.merit, -self.merit))
+        distance = np.where(chosen, self.merit, -self.merit) - 200 * self.partly_kept
         movable = chosen & ~is_first if self.is_weighted else chosen
         kept_rows = least(np.flatnonzero(movable), distance, most_kept)
         at = np.append(kept_rows, least(np.flatnonzero(~chosen), distance, most_dropped))

@@ -20,12 +20,13 @@ from .active_set import ActiveSet
 from .hessian import Hessian
 from .newton import NewtonSolver, share_kept
 from .partitioned import PartitionedProblem, PartitionPasses
-from .passes import PARTS_OF_THE_WAY, Passes, sample
+from .passes import PARTS_OF_THE_WAY, Passes
 from .problem import FULL_WIDTH, Problem
 
 _MOST_SWEEPS = 12  # passes over all rows; two or three are usual
 _ROUGH = 0.02  # the precision that a first sample is worth
 _PRECISION = 1e-3  # of the objective
+_CHEAP_CELLS = 3_000_000  # in a sample whose steps take next to no time
 _NARROWER = 5  # for a hard margin, since the rows in its last band are drawn at random
 _EXACT, _ROUNDOFF = 1e-11, 1e-6  # what single precision allows of a gain, and of a whole loss
 
@@ -72,15 +73,32 @@ def _precision(problem: Problem, start: Iterate) -> float:
     return min(_PRECISION / 100, 3e-4 * len(start.b) / max(start.kept, 1.0))
 
 
+def _passes(
+    problem: Problem, reach: Floats, all_reach: Partitions[Floats] | None = None
+) -> Passes | PartitionPasses:
+    if isinstance(problem, PartitionedProblem):
+        return PartitionPasses(problem, reach, all_reach)
+    return Passes(problem, reach)
+
+
+def _first_size(problem: Problem, penalty: float) -> int:
+    """A start from nothing takes many steps, so with many dense features it takes fewer rows."""
+    size, features = problem.capacity(penalty), len(problem.moments.centre)
+    if problem.moments.disjoint or problem.is_wide:
+        return size
+    return min(size, max(size // 4, 16 * features, _CHEAP_CELLS // features))
+
+
 def warm_start(problem: Problem, penalty: float, start: Iterate | None) -> Iterate:
     """A rough solution, from a sample of the rows alone."""
+    passes = _passes(problem, problem.leverage)
     if problem.is_small:
         active = ActiveSet.of(problem, None, problem.weights, problem.leverage)
     else:
-        active = sample(problem, problem.weights, problem.leverage, problem.capacity(penalty))[0]
+        active = passes.first_sample(_first_size(problem, penalty))
     if problem.moments.disjoint or not problem.is_small:
         # A rough solve says little about any one level, so their multipliers are held near zero.
-        active.proximal_weight = problem.moments.elastic * (len(problem) / len(active.block))
+        active.proximal_weight = problem.moments.elastic * (passes.rows / len(active.block))
     b = np.zeros(len(problem.moments.centre)) if start is None else start.b
     newton = NewtonSolver(active, penalty, b, FULL_WIDTH if start is None else start.width)
     _descend(newton, problem.width(penalty), _ROUGH)
@@ -99,9 +117,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
         _descend(newton, wanted, precision)
         return Iterate.of(newton, reach, wanted)
 
-    passes: Passes | PartitionPasses = Passes(problem, reach)
-    if isinstance(problem, PartitionedProblem):
-        passes = PartitionPasses(problem, reach, start.all_reach)
+    passes = _passes(problem, reach, start.all_reach)
     proximal_weight = passes.rows / size  # the rows that a sampled one stands for
     last, last_gain = b, np.inf
     for done in range(_MOST_SWEEPS):

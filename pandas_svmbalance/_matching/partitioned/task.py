@@ -44,9 +44,9 @@ class PartitionedTask(Task):
         def on(rows: SortedRows) -> KeyedProblem:
             assert rows.keys is not None
             matrix = blank.on(rows, run := rows_of(rows, arm))
-            leverage = np.hypot(rows.derived(linear_leverage), matrix.basis.tails)[run]
+            leverage = matrix.basis.with_rarity(rows.derived(linear_leverage))[run]
             if matrix.factors is not None:
-                leverage *= 1 + np.abs(matrix.factors[0])
+                leverage = leverage * (1 + np.abs(matrix.factors[0]))
             quotas = None
             if has_sides and matrix.factors is not None:
                 quotas = Quotas(np.zeros(len(rows), dtype=np.intp), None, matrix.factors[0])
