@@ -9,7 +9,16 @@ from .._core.study import Study
 from .._core.types import Floats
 from .._features.terms import MISSING, Term
 from .ks import Bins, Weighted, pick, unsure_bins
-from .measuring import Scales, Sums, arm_groups, finish, term_sums, values_by_arm, with_weights
+from .measuring import (
+    Scales,
+    Sums,
+    arm_groups,
+    finish,
+    measure,
+    term_sums,
+    values_by_arm,
+    with_weights,
+)
 from .statistics import Balance
 
 _MOST_CELLS = 4_000_000  # of the bins of all numbers and arms, in one partition
@@ -20,6 +29,8 @@ def measure_partitions(
     parts: Partitions[Study], terms: tuple[Term, ...], probe: Study, rows: int, with_ks: bool = True
 ) -> Balance:
     """That of `measure`. `probe` is some of the rows, and `rows` roughly how many there are."""
+    if len(parts) == 1:
+        return next(iter(parts.map(lambda whole: measure(whole, terms, with_ks))))
     scales, arms = Scales.of(probe, np.arange(len(probe))), len(probe.design.arms)
     numbers = [at for at, term in enumerate(terms) if not term.binary and with_ks and arms]
     gapped = {term.covariate for term in terms if term.level == MISSING}

@@ -1,10 +1,8 @@
 """Put rows in the order of their hashes, so that nothing depends on how the table was sorted."""
 
-from typing import Self
-
 import numpy as np
 
-from .hashing import RowHashes
+from .hashing import Ranks
 from .partitions import partition
 from .study import Study
 from .types import Floats, Hashes, Indices, Values
@@ -15,9 +13,9 @@ _BLOCK_BITS = 20  # 2**20 values of a column stay in the cache
 class RowOrder:
     """Rows by hash; arm by arm, where each arm is solved apart."""
 
-    def __init__(self, study: Study, hashed: RowHashes) -> None:
-        by_arm, hashes = study.design.matched_arms, hashed.hashes
-        arms = np.array(hashed.ranks[0][1:], dtype=np.uint64) << np.uint64(58)
+    def __init__(self, study: Study, hashes: Hashes, ranks: Ranks) -> None:
+        by_arm = study.design.matched_arms
+        arms = np.array(ranks[0][1:], dtype=np.uint64) << np.uint64(58)
 
         def key(rows: slice) -> Hashes:
             keys = hashes[rows]
@@ -33,14 +31,6 @@ class RowOrder:
             places = np.empty_like(rows)
             places[by_block] = np.arange(len(rows))
             self._stages = [rows.take(by_block), places]
-
-    @classmethod
-    def by_arm(cls, study: Study) -> Self:
-        """A partition's order. Its rows have keys, so it is enough that each arm is together."""
-        order = cls.__new__(cls)
-        order.rows = np.argsort(study.groups.astype(np.int8), kind="stable")
-        order._stages = [order.rows]
-        return order
 
     def of(self, values: Values, out: Floats | None = None) -> Values:
         """A column in this order."""

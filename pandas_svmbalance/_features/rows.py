@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._core.hashing import Words
+from .._core.hashing import Ranks, RowHashes, Words
 from .._core.order import RowOrder
 from .._core.partitions import systematic
 from .._core.sampling import KeyedRows
@@ -39,20 +39,21 @@ class RowFormat:
 
     encoding: Encoding
     scalings: tuple[Scaling | None, ...]
+    ranks: Ranks
     sizes: Indices  # the table's rows in each group
     heaviest: float = 1.0  # of the weights
     mean_weight: float = 1.0  # over the heaviest
 
     @classmethod
-    def of(cls, study: Study, encoding: Encoding, words: Words, sizes: Indices) -> Self:
+    def of(cls, study: Study, encoding: Encoding, hashed: RowHashes, sizes: Indices) -> Self:
         if study.weights is None:
-            return cls(encoding, words.scalings, sizes)
+            return cls(encoding, hashed.scalings, hashed.ranks, sizes)
         # Rounding twice makes any rescaling of the weights give the same bits.
         relative = (study.weights / (heaviest := study.weights.max())).astype(np.float32)
         real = ~study.in_target if study.design.has_target_arm else slice(None)
         stands_for = (sizes / study.group_sizes().clip(1))[study.groups]
         mean = np.average(relative[real], weights=stands_for[real])
-        return cls(encoding, words.scalings, sizes, heaviest, mean)
+        return cls(encoding, hashed.scalings, hashed.ranks, sizes, heaviest, mean)
 
     @cached_property
     def _units(self) -> Floats:
@@ -81,9 +82,9 @@ class RowFormat:
 
     def rows(self, part: KeyedRows) -> "SortedRows":
         """Any of the table's rows."""
-        study = part.study
-        words = Words.of(study, self.scalings)
-        return SortedRows(study, words, RowOrder.by_arm(study), self, part.keys)
+        study, keys = part
+        order = RowOrder(study, keys, self.ranks)
+        return SortedRows(study, Words.of(study, self.scalings), order, self, keys)
 
 
 class SortedRows:
@@ -109,8 +110,7 @@ class SortedRows:
                 order.of(study.units), return_index=True, return_inverse=True
             )
             self.first = first[units]
-        whole, encoding = study.design.target.arm, format.encoding
-        self.target = slice(0, len(self)) if whole is None else self.arm(whole)
+        self.target, encoding = self.arm(study.design.target.arm), format.encoding
         self.codes = encoding.codes(study, order.rows, np.int8)
 
         def gather(row: int) -> tuple[Mask | None, Indices]:
@@ -176,7 +176,10 @@ class SortedRows:
             return self.weights
         return np.bincount(self.first, self.weights).astype(np.float32)[self.first]
 
-    def arm(self, arm: int) -> slice:
+    def arm(self, arm: int | None) -> slice:
+        """The run of an arm's rows; for None, of all."""
+        if arm is None:
+            return slice(0, len(self))
         member = self.treatment == arm
         start = int(member.argmax()) if len(member) else 0
         return slice(start, start + int(np.count_nonzero(member)))

@@ -36,7 +36,7 @@ def arm_subproblem(
     leaves the features as they were in the problem `before`.
     """
     (basis, leverage), treatment = task.features(arm), task.rows.treatment
-    rows = slice(0, len(treatment)) if arm is None else task.rows.arm(arm)
+    rows = task.rows.arm(arm)
     ratio = task.design.ratio or 1
     # Two arms: a difference in means is twice the signed sum over all kept rows.
     signs = np.array([-(1 + ratio) / ratio / 2, (1 + ratio) / 2], dtype=np.float32)

@@ -47,9 +47,8 @@ def linear_features(population: Population, wanted: list[int]) -> tuple[FeatureM
         )
 
     encoding = Encoding([before.terms[at] for at in dense], mean[dense], deviation[dense])
-    words = population.hashed.words
-    format = RowFormat.of(study, encoding, words, population.sizes)
-    rows = SortedRows(study, words, population.order, format, population.keys)
+    format = RowFormat.of(study, encoding, population.hashed, population.sizes)
+    rows = SortedRows(study, population.hashed.words, population.order, format, population.keys)
     shift, scale = single(np.append(0.0, format.shift)), single(np.append(1.0, format.scale))
     # A mean over fewer rows moves further for the same sum.
     seen = before.mass.sum(axis=1)[dense].clip(_LEAST_SEEN)

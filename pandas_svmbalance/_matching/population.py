@@ -107,7 +107,7 @@ class Population:
 
     @cached_property
     def order(self) -> RowOrder:
-        return RowOrder(self.study, self.hashed)
+        return RowOrder(self.study, self.hashed.hashes, self.hashed.ranks)
 
     @cached_property
     def selections(self) -> tuple[Selection, ...]:

@@ -25,7 +25,7 @@ class Solved(NamedTuple):
     name: str = ""  # of the group that it is, if any
 
     def rows(self, arm: int | None) -> slice:
-        return slice(None) if arm is None else self.task.rows.arm(arm)
+        return self.task.rows.arm(arm)
 
     def mass(self, arm: int | None) -> float:
         """The weight that an arm keeps, in the task's units."""

@@ -133,6 +133,8 @@ class Picked(NamedTuple):
     @classmethod
     def joined(cls, each: Sequence["Picked"]) -> tuple["Picked", Sequence[Indices]]:
         """In the order of their keys, and where each partition's rows went."""
+        if len(each) == 1:
+            return each[0], [np.arange(len(each[0].keys))]
         blocks, *others = zip(*each, strict=True)
         order = np.argsort(np.concatenate(others[0]))
         went = np.split(np.argsort(order), np.cumsum(list(map(len, blocks)))[:-1])

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..._balance.regions.joint import UnbalancedRegion
 from ..._balance.regions.screening import EmptyRegion
-from ..._core.order import RowOrder
 from ..._core.partitions import Partitions
 from ..._core.sampling import KeyedRows
 from ..._core.types import Floats, Kept
+from ..._features.rows import SortedRows
 from ..._solver.gacv import gacv
 from ..._solver.newton import share_kept
 from ..._solver.partitioned import KeyedProblem, PartitionedProblem
@@ -95,17 +95,14 @@ class PartitionedMatcher(Matcher):
     ) -> Subset | None:
         task, design, arms = self.task, self.task.design, self.task.solved_arms
 
-        def joined(part: KeyedRows, *each: Kept) -> Kept:
-            study, own = part.study, np.ones(len(part.keys), dtype=each[0].dtype)
+        def taken(part: KeyedRows, rows: SortedRows, *each: Kept) -> tuple[Kept, KeyedRows]:
+            own = np.ones(len(rows), dtype=each[0].dtype)
             for arm, values in zip(arms, each, strict=True):
-                own[RowOrder.by_arm(study).rows if arm is None else study.treatment == arm] = values
-            return own
-
-        def taken(part: KeyedRows, *each: Kept) -> tuple[Kept, KeyedRows]:
-            return (own := joined(part, *each)), kept_of(part, own)
+                own[rows.arm(arm)] = values
+            return (own := rows.unsorted(own)), kept_of(part, own)
 
         each = [cast(Partitions, solution.all_keep) for solution in solutions]
-        found = task.population.table.parts.map(taken, *each).persist()
+        found = task.population.table.parts.map(taken, task.parts, *each).persist()
         all_keep = found.map(itemgetter(0)).persist()
         kept = KeptRows(design, found.map(itemgetter(1)))
         kept = kept.averaging_one() if design.is_weighting else kept

@@ -7,7 +7,6 @@ from typing import Self, cast
 import numpy as np
 
 from ..._core.hashing import digest, fingerprint
-from ..._core.order import hash_order
 from ..._core.partitions import Partitions
 from ..._core.study import Study
 from ..._core.types import Floats, Hashes, Indices, Kept, Values
@@ -18,7 +17,7 @@ from ..duals import Fitted, row_scores
 from ..matcher import Subset
 from ..result import Findings, RowFacts
 from .matcher import PartitionedSubset
-from .task import PartitionedTask, rows_of
+from .task import PartitionedTask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,16 +59,10 @@ class PartitionedResult(Findings):
         return fingerprint(*self.hashes.map(of_kept, self.verdicts))
 
     def row_facts(self) -> RowFacts:
-        positions = np.concatenate(list(self.population.parts.map(lambda part: part.rows)))
-        back = np.full(positions.max() + 1, -1)
-        back[positions] = np.arange(len(positions))
-        back = back[back >= 0]  # from the partitions' order to the table's
-
-        def whole(parts: Partitions[Values]) -> Values:
-            return np.concatenate(list(parts), axis=-1).take(back, axis=-1)
-
-        hashes, keep, (scores, shares) = map(whole, (self.hashes, self.verdicts, self._scores()))
-        kept, ties = np.flatnonzero(keep), positions.take(back.take(hash_order(hashes)[1]))
+        (part,), (hashes,), (keep,) = self.task.population.table.parts, self.hashes, self.verdicts
+        ((scores, shares),), kept = self._scores(), np.flatnonzero(keep)
+        # Of equal rows, only the first has its hash for a key.
+        ties = part.study.rows[np.isin(hashes, hashes[part.keys != hashes])]
         weights = None if keep.dtype == bool else keep.take(kept)
         return RowFacts(hashes, np.arange(len(hashes)), kept, weights, scores, shares, ties)
 
@@ -82,7 +75,7 @@ class PartitionedResult(Findings):
                 arms, solutions, each[::2], each[1::2], strict=True
             ):
                 (problem, *_), shares = solution.subproblem, solution.shares
-                features = cast(DesignMatrix, problem.features).on(rows, rows_of(rows, arm))
+                features = cast(DesignMatrix, problem.features).on(rows, rows.arm(arm))
                 share = share_kept(margins, shares.width, problem.cap) if shares.width else keep
                 found.append(
                     Fitted(features, shares.b, problem.moments.level(shares.b), margins, share)

@@ -10,8 +10,7 @@ from ..._balance.partitioned import measure_partitions
 from ..._balance.statistics import Balance
 from ..._core.design import Design
 from ..._core.hashing import Ranks, RowHashes, Words, hashed_columns, rank_by_content
-from ..._core.order import hash_order
-from ..._core.partitions import Partitions, partition
+from ..._core.partitions import Partitions, local
 from ..._core.sampling import SAMPLE, KeyedRows, row_keys, sample
 from ..._core.scaling import Probe, Scaling, scalings_of
 from ..._core.study import Column, Study, stack
@@ -21,7 +20,6 @@ from ..population import Population
 
 _SAMPLE, _FEWEST, _MOST = 200_000, 10_000, 100_000  # rows in all, and the limits for each group
 SHORT = 250_000  # rows, up to which a table is worked on whole
-_CELLS = 3_000_000  # in a partition of a table that is in memory
 _PROBE = 64  # values among which most numbers show a third
 
 
@@ -76,15 +74,12 @@ class Table:
 
     @classmethod
     def in_memory(cls, study: Study) -> Self:
-        """Partitions in the order of the keys, so that sorting the table changes no sum."""
-        runs = partition(len(study), len(study.columns), cells=_CELLS)
-        table = cls.of(runs.map(study.take), len(study))
-        whole = KeyedRows(study, np.concatenate([part.keys for part in table.parts]))
-        hashes, order = np.concatenate(list(table.hashes)), hash_order(whole.keys)[0]
-        parts = runs.map(lambda run: whole.take(order[run])).persist()
-        return replace(
-            table, parts=parts, hashes=runs.map(lambda run: hashes.take(order[run])).persist()
-        )
+        """One partition, in which threads share each pass. So sorting the table changes no sum."""
+        hashed = RowHashes.of(study)
+        hashes = local([hashed.hashes])
+        parts = local([study]).map(KeyedRows, row_keys(hashes, len(study)))
+        outline = stack(list(study.partitions().map(_outline)))
+        return cls(parts, outline, study.group_sizes(), hashed.scalings, hashed.ranks, hashes)
 
     @property
     def studies(self) -> Partitions[Study]:

@@ -43,7 +43,7 @@ class PartitionedTask(Task):
 
         def on(rows: SortedRows) -> KeyedProblem:
             assert rows.keys is not None
-            matrix = blank.on(rows, run := rows_of(rows, arm))
+            matrix = blank.on(rows, run := rows.arm(arm))
             leverage = matrix.basis.with_rarity(rows.derived(linear_leverage))[run]
             if matrix.factors is not None:
                 leverage = leverage * (1 + np.abs(matrix.factors[0]))
@@ -63,8 +63,3 @@ class PartitionedTask(Task):
     def _leverage(self) -> RowVariable:
         linear = self.linear.on(self.rows.nobody)
         return lambda rows: linear.on(rows).leverage()
-
-
-def rows_of(rows: SortedRows, arm: int | None) -> slice:
-    """Those of an arm's problem."""
-    return slice(0, len(rows)) if arm is None else rows.arm(arm)
