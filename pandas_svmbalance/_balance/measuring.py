@@ -138,7 +138,7 @@ def values_by_arm(
     """Each arm's values of a number, and the rows that have them."""
     found = []
     for group in groups:
-        x = column.take(group.rows, mode="clip")
+        x = take(column, group.rows)
         if has_gaps:
             x, group = x.take(seen := np.flatnonzero(~np.isnan(x))), group.where(seen)
         found.append((x, group))

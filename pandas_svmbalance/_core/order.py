@@ -33,10 +33,10 @@ class RowOrder:
             self._stages = [rows.take(by_block), places]
 
     def of(self, values: Values, out: Floats | None = None) -> Values:
-        """A column in this order."""
+        """A column in this order. No position needs wrapping, but that mode is the quickest."""
         for stage in self._stages[:-1]:
-            values = values.take(stage)
-        return values.take(self._stages[-1], out=out, mode="clip")
+            values = values.take(stage, mode="wrap")
+        return values.take(self._stages[-1], out=out, mode="wrap")
 
 
 def hash_order(keys: Hashes) -> tuple[Indices, Indices]:

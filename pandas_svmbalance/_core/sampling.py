@@ -77,8 +77,11 @@ def sample(
     """Rows drawn with these chances, in the order of their keys."""
 
     def drawn(part: KeyedRows) -> KeyedRows:
-        return part.take(np.flatnonzero(uniform(part.keys, stream) < chance(part.study)))
+        rows = np.flatnonzero(uniform(part.keys, stream) < chance(part.study))
+        return part.take(rows.take(np.argsort(part.keys.take(rows))))
 
+    if len(parts) == 1:
+        return next(iter(parts.map(drawn)))
     studies, keys = zip(*parts.map(drawn), strict=True)
     found = KeyedRows(stack(studies), np.concatenate(keys))
     return found.take(np.argsort(found.keys))

@@ -10,6 +10,7 @@ import numpy as np
 from .design import Design
 from .indicators import RareIndicators
 from .partitions import ONE_COLUMN, LocalPartitions, partition, take
+from .threads import parallel_map
 from .types import ColumnKind, Floats, Indices, Mask, Rows, Values
 
 
@@ -105,15 +106,18 @@ class Study:
     def take(self, rows: Rows) -> Self:
         """The study on some of its rows, given by position."""
         rare = self.rare and self.rare.take(rows)
-        covariates = tuple(
-            RareColumn(c.label, rare, c.at) if rare and isinstance(c, RareColumn) else c.take(rows)
-            for c in self.covariates
-        )
+        cells = 0 if rare or isinstance(rows, slice) else len(rows) * len(self.covariates)
+
+        def taken(c: Column) -> Column:
+            if rare and isinstance(c, RareColumn):
+                return RareColumn(c.label, rare, c.at)
+            return c.take(rows)
+
         return replace(
             self,
             rows=take(self.rows, rows),
             treatment=take(self.treatment, rows),
-            covariates=covariates,
+            covariates=tuple(parallel_map(taken, self.covariates, cells)),
             exact=tuple(column.take(rows) for column in self.exact),
             weights=None if self.weights is None else take(self.weights, rows),
             balancing=None if self.balancing is None else take(self.balancing, rows),

@@ -47,9 +47,21 @@ class Ramps:
     def scale(self) -> Floats:
         return 1 / np.diff(self.knots[:, :, 0].astype(float), axis=0)[0]
 
+    @cached_property
+    def _alike(self) -> list[tuple[Indices, slice]]:
+        """Runs of variables with equally many ramps, which one call can fill."""
+        variables, starts, counts = np.unique(self.source, return_index=True, return_counts=True)
+        runs = np.split(np.arange(len(counts)), 1 + np.flatnonzero(np.diff(counts)))
+        return [
+            (variables[at], slice(starts[at[0]], starts[at[0]] + counts[at].sum())) for at in runs
+        ]
+
     def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
-        take(rows.derived(self.variables), at).take(self.source, axis=0, out=out, mode="clip")
-        out.clip(*self.knots, out=out)
+        values = take(rows.derived(self.variables), at)
+        for variables, run in self._alike:
+            shape = len(variables), (run.stop - run.start) // len(variables)
+            own = out[run].reshape(*shape, out.shape[1])
+            values[variables, None].clip(*self.knots[:, run].reshape(2, *shape, 1), out=own)
         if self.kind == "score":
             # A tail's slope can be huge, and times an offset it would swamp every row's margin.
             out -= np.float32(0).clip(*self.knots)
@@ -109,10 +121,21 @@ class Pairs:
     def scale(self) -> Floats:
         return np.ones(sum(run.stop - run.start for _, run in self.partners))
 
+    @cached_property
+    def places(self) -> tuple[Indices, Indices]:
+        """Each product's two factors."""
+        each = [(first, at) for first, run in self.partners for at in range(run.start, run.stop)]
+        first, second = np.array(each).T
+        return first, second
+
+    def standard(self, linear: Floats) -> Floats:
+        z = linear.take(self.factors, axis=0)
+        z -= self.centre
+        z *= self.unit
+        return z.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR, out=z)
+
     def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
-        z = (linear.take(self.factors, axis=0) - self.centre) * self.unit
-        z.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR, out=z)
-        start = 0
+        z, start = self.standard(linear), 0
         for first, run in self.partners:
             np.multiply(z[run], z[first], out=out[start : (start := start + run.stop - run.start)])
 

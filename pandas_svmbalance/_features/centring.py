@@ -9,6 +9,7 @@ from .._core.partitions import Partitions
 from .._core.types import Floats, Values
 from .blocks import FeatureBlock
 from .encoding import single
+from .expansion import Expansion
 from .feature_map import FeatureMap, SparseFeatures
 from .rows import RowVariable, SortedRows
 
@@ -27,12 +28,9 @@ class Centring:
         new = bases[0].only()
         levels: dict[RowVariable, SparseFeatures] = {}
         for basis in bases:
-            ends = basis.linear + np.cumsum([len(block.scale) for block in basis.blocks])
-            for block, end in zip(basis.blocks, ends, strict=True):
+            for block, run in basis.runs:
                 if block not in self._means and block not in new.blocks:
-                    new = new.with_block(
-                        block, basis.shift[end - len(block.scale) : end], block.scale
-                    )
+                    new = new.with_block(block, basis.shift[run], block.scale)
             levels |= {
                 w.codes: w for w in basis.sparse if w.terms is None and w.codes not in self._means
             }
@@ -41,17 +39,20 @@ class Centring:
         return list(map(self._moved, bases))
 
     def _measure(self, basis: FeatureMap) -> None:
-        counted, near = self.counted, basis.shift.astype(np.float32)[:, None]
+        counted, everything = self.counted, np.indices((2, basis.width)).reshape(2, -1)
 
         def sums(rows: SortedRows) -> list[Values]:
-            own, weights = basis.on(rows), np.array([rows.weights, rows.derived(counted)])
+            own = Expansion(basis.on(rows), *everything)
+            weights = np.array([rows.weights, rows.derived(counted)])
+            near = basis.shift.astype(np.float32) * own.is_written
 
             def of_run(run: slice) -> list[Floats]:
-                raw = own.raw(run)
-                raw -= near  # or long sums would lose digits
-                return [np.array([raw @ each for each in weights[:, run]])]
+                raw, z = own.of(run)
+                raw -= near[own.is_written, None]  # or long sums would lose digits
+                mass = weights[:, run]
+                return [own.total(mass, raw, z) + np.outer(mass.sum(axis=1, dtype=float), near)]
 
-            target, parts = weights[:, rows.target].astype(float), own.partitions(rows.target)
+            target, parts = weights[:, rows.target].astype(float), basis.partitions(rows.target)
             levels = [
                 np.bincount(rows.derived(w.codes)[rows.target] + 1, target[1], len(w.share) + 1)[1:]
                 for w in basis.sparse
@@ -59,10 +60,9 @@ class Centring:
             return [*parts.sum(of_run), target.sum(axis=1), *levels]
 
         totals, mass, *levels = self.parts.sum(sums)
-        means, start = near[:, 0] + totals / mass[:, None], basis.linear
-        for block in basis.blocks:
-            own = means[int(block.kind not in _ON_ALL_ROWS)]
-            self._means[block] = single(own[start : (start := start + len(block.scale))])
+        means = totals / mass[:, None]
+        for block, run in basis.runs:
+            self._means[block] = single(means[int(block.kind not in _ON_ALL_ROWS), run])
         for wide, total in zip(basis.sparse, levels, strict=True):
             self._means[wide.codes] = single(total / mass[1])
 

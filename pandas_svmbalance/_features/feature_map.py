@@ -9,7 +9,8 @@ importance: the standard deviation of the part of an outcome that it is expected
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -36,22 +37,6 @@ class SparseFeatures:
     gain: Floats  # the step that each is expected to make in an outcome
 
 
-class FeatureCache:
-    """Raw features kept between passes, for a caller that will make many and gives it `room`."""
-
-    def __init__(self) -> None:
-        self.room = 0  # cells
-        self._held: dict[tuple[int, int] | None, Floats] = {}
-
-    def get(self, rows: Rows, make: Callable[[Rows], Floats]) -> Floats:
-        key = (rows.start, rows.stop) if isinstance(rows, slice) else None
-        if (raw := self._held.get(key)) is None:
-            raw = make(rows)
-            if key and raw.size <= self.room:
-                self._held[key], self.room = raw, self.room - raw.size
-        return raw
-
-
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
     rows: SortedRows
@@ -62,7 +47,6 @@ class FeatureMap:
     kinds: NDArray[np.str_]
     blocks: tuple[FeatureBlock, ...] = ()
     rarity: RowVariable | None = None
-    cache: FeatureCache = field(default_factory=FeatureCache, init=False)
 
     @property
     def encoding(self) -> Encoding:
@@ -82,6 +66,12 @@ class FeatureMap:
     def width(self) -> int:
         return len(self.kinds)
 
+    @property
+    def runs(self) -> list[tuple[FeatureBlock, slice]]:
+        """Where each block's features are."""
+        ends = accumulate((len(block.scale) for block in self.blocks), initial=self.linear)
+        return list(zip(self.blocks, starmap(slice, pairwise(ends)), strict=True))
+
     def partitions(self, rows: int | slice) -> LocalPartitions[slice]:
         return partition(rows, self.width)
 
@@ -89,11 +79,10 @@ class FeatureMap:
         """The features of some rows, a feature to a row of the result."""
         numbers, codes = take(self.rows.numbers, rows), take(self.rows.codes, rows)
         out = np.empty((self.width, numbers.shape[1]), dtype=np.float32)
-        out[0], start = 1, self.linear
-        self.encoding.expand(numbers, codes, out[1:start])
-        for block in self.blocks:
-            own = out[start : (start := start + len(block.scale))]
-            block.fill(own, out[: self.linear], self.rows, rows)
+        out[0] = 1
+        self.encoding.expand(numbers, codes, out[1 : self.linear])
+        for block, run in self.runs:
+            block.fill(out[run], out[: self.linear], self.rows, rows)
         return out
 
     def standard(self, rows: Rows) -> Floats:

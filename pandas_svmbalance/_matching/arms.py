@@ -10,7 +10,9 @@ from functools import partial
 import numpy as np
 
 from .._core.types import Floats, Indices
-from .._features.rows import RowVariable, SortedRows
+from .._features.blocks import Stored
+from .._features.feature_map import FeatureMap
+from .._features.rows import SortedRows
 from .._solver.problem import Problem, Quotas
 from .constraints import Constraints
 from .design_matrix import DesignBuilder, Subproblem
@@ -44,7 +46,8 @@ def arm_subproblem(
     functions = (lambda rows: signs[rows.treatment][None]) if arm is None else None
     half, centred = (0.5, 0.0) if arm is None else (1.0, 1.0)
     seen = task.seen(constraints.kept)
-    builder = DesignBuilder(basis, functions, basis.shift, _cuts(task.rows, constraints))
+    basis = _with_cuts(basis, constraints)
+    builder = DesignBuilder(basis, functions, basis.shift)
 
     if constraints.penalised:
         used = np.setdiff1d(np.flatnonzero(basis.weight), task.stratified)
@@ -62,8 +65,9 @@ def arm_subproblem(
             centre, radius = constraints.box(wide.terms, half)
             centre = centre + centred * wide.share * wide.scale
             builder.levels(0, wide.codes, wide.scale, centre, radius, wide.terms)
-    for at, ((row, _), limit) in enumerate(constraints.cuts.items()):
-        builder.dense(0, np.array([basis.width + at]), 2.0, 0.0, 2 * half * limit * seen[row])
+    first_cut = basis.width - len(constraints.cuts)
+    for at, ((row, _), limit) in enumerate(constraints.cuts.items(), start=first_cut):
+        builder.dense(0, np.array([at]), 2.0, 0.0, 2 * half * limit * seen[row])
 
     quotas, leverage, refit, sizes = None, leverage[rows], None, (0.0, 0.0)
     if arm in task.sizes:
@@ -151,9 +155,11 @@ def _refit(
     return arm_subproblem(task, arm, constraints, scale, before).problem
 
 
-def _cuts(sample: SortedRows, constraints: Constraints) -> RowVariable | None:
-    """Indicators of being at or below each cut, centred on the target population."""
-    cuts, target = list(constraints.cuts), sample.target_rows
+def _with_cuts(basis: FeatureMap, constraints: Constraints) -> FeatureMap:
+    """Add indicators of being at or below each cut, centred on the target population."""
+    if not (cuts := list(constraints.cuts)):
+        return basis
+    sample, target = basis.rows, basis.rows.target_rows
     centres = [
         np.average(
             sample.numbers[row][target] <= point,
@@ -169,4 +175,5 @@ def _cuts(sample: SortedRows, constraints: Constraints) -> RowVariable | None:
         ]
         return np.array(found, dtype=np.float32)
 
-    return centred if cuts else None
+    zeros = np.zeros(len(cuts))
+    return basis.with_block(Stored("cuts", centred, len(cuts)), shift=zeros, weight=zeros)

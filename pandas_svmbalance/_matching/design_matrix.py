@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, hstack
 
 from .._core.types import Floats, Indices, Mask, Numbers, Rows, Values
 from .._features.encoding import indicators
+from .._features.expansion import Expansion
 from .._features.feature_map import FeatureMap
 from .._features.rows import RowVariable, SortedRows
 from .._solver.problem import Block, MomentConditions, Problem, Rule
@@ -41,7 +42,6 @@ class DesignMatrix:
     basis: FeatureMap
     rows: slice
     functions: RowVariable | None  # gives the `factors`; None stands for the constant 1
-    extra: RowVariable | None  # further sources, numbered after the feature map's own
     shift: Floats
     factor: Indices
     source: Indices
@@ -62,17 +62,13 @@ class DesignMatrix:
         matrices = [each.matrix(self.basis.rows, self.rows, self.factors) for each in self.columns]
         return hstack(matrices, format="csr") if matrices else None
 
-    def _raw(self, rows: Rows) -> Floats:
-        raw = self.basis.cache.get(rows, self.basis.raw)
-        return np.vstack([raw, self.basis.rows.derived(self.extra)[:, rows]]) if self.extra else raw
-
     def block(self, rows: Indices) -> Block:
         dense = np.empty((len(rows), len(self.source)), dtype=np.float32)
         shift, gain = self.shift.astype(np.float32), self.gain.astype(np.float32)
 
         def fill(part: slice) -> None:
             at = rows[part] + self.rows.start
-            raw = self._raw(at)
+            raw = self.basis.raw(at)
             raw -= shift[:, None]
             columns = raw.take(self.source, axis=0)
             columns *= gain[:, None]
@@ -94,16 +90,19 @@ class DesignMatrix:
         if self.sparse is not None:
             margins -= self.sparse @ b[width:]
 
+        expansion = Expansion(self.basis, self.factor, self.source)
+
         def visit(rows: slice) -> list[Floats]:
             part = slice(rows.start - self.rows.start, rows.stop - self.rows.start)
-            raw = self._raw(rows)
+            features = expansion.of(rows)
             factors = np.float32(1) if self.factors is None else self.factors[:, rows]
-            margins[part] -= (coefficients @ raw * factors).sum(axis=0)
+            margins[part] -= (expansion.dot(coefficients, *features) * factors).sum(axis=0)
             if rule is None:
                 return [table]
-            return [np.atleast_2d(rule(margins[part], part) * factors).astype(np.float32) @ raw.T]
+            mass = np.atleast_2d(rule(margins[part], part) * factors).astype(np.float32)
+            return [expansion.total(mass, *features)]
 
-        (sums,) = self.basis.partitions(self.rows).sum(visit)
+        (sums,) = expansion.basis.partitions(self.rows).sum(visit)
         if rule is None:
             return margins, np.empty(0)
         total = (sums - sums[:, :1] * self.shift)[self.factor, self.source] * self.gain
@@ -115,15 +114,8 @@ class DesignMatrix:
 class DesignBuilder:
     """Collects a problem's columns, and what is asked of each."""
 
-    def __init__(
-        self,
-        basis: FeatureMap,
-        functions: RowVariable | None,
-        shift: Floats,
-        extra: RowVariable | None = None,
-    ) -> None:
-        self.basis, self.functions, self.extra = basis, functions, extra
-        self.shift = np.append(shift, np.zeros(len(basis.rows.derived(extra)) if extra else 0))
+    def __init__(self, basis: FeatureMap, functions: RowVariable | None, shift: Floats) -> None:
+        self.basis, self.functions, self.shift = basis, functions, shift
         self._dense: list[tuple[Values, ...]] = []
         self._sparse: list[tuple[Values, ...]] = []
         self._columns: list[SparseColumns] = []
@@ -180,7 +172,7 @@ class DesignBuilder:
         factor, source, gain = (np.concatenate([r[i] for r in self._dense]) for i in (6, 7, 8))
         columns = [self._columns[at] for at in order]
         products = DesignMatrix(
-            self.basis, rows, self.functions, self.extra, self.shift, factor, source, gain, columns
+            self.basis, rows, self.functions, self.shift, factor, source, gain, columns
         )
         disjoint = max(self._widths, default=0)
         return (

@@ -20,8 +20,6 @@ from .._record.recall import Match
 from .._solver.qp import check_solver
 from .effect import effect
 
-_HELD_CELLS = 320_000_000  # 1.3 GB
-
 
 def frontier(
     frame: pd.DataFrame,
@@ -40,8 +38,6 @@ def frontier(
     with showing("Frontier", progress):
         matcher = prepare_any(study, solver, with_ks=True)
         task = matcher.task
-        for features in (held := {task.features(arm)[0] for arm in task.solved_arms}):
-            features.cache.room = _HELD_CELLS // len(held)
         chosen = matcher.choose("auto")
         nearest = min(matcher.penalty_grid, key=lambda step: abs(np.log(step / chosen)))
         rows = []

@@ -74,8 +74,9 @@ class EmptyRegionSearch:
                 continue
             own, others = (np.sort(self.grid.values(variable).take(rows)) for rows in members)
             # The other rows in the gap below each of the arm's values, and in that above the last.
-            starts = np.append(0, others.searchsorted(own, "right"))
             stops = np.append(others.searchsorted(own), len(others))
+            starts, is_tied = np.append(0, stops[:-1]), others.take(stops[:-1], mode="clip") == own
+            starts[1:][is_tied] = others.searchsorted(own[is_tied], "right")
             fullest, lowest = int((stops - starts).argmax()), int((own == -np.inf).sum())
             for gap in {fullest, lowest, len(own)}:
                 if stops[gap] - starts[gap] < 2:

@@ -1,0 +1,56 @@
+"""Products with the features of some rows, without writing out the pairs, which are half of them.
+
+coefficients . pairs = z' B z,        the sum of mass * pairs = z diag(mass) z'
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.types import Floats, Indices, Rows
+from .blocks import Pairs
+from .feature_map import FeatureMap
+
+_FEWEST = 60  # pairs, below which writing them out is quicker
+
+
+class Expansion:
+    """A `table` has a row of coefficients on the raw features for each row of a result.
+
+    Only its rows that are `paired` have any for the pairs, or get their sums.
+    """
+
+    def __init__(self, basis: FeatureMap, factor: Indices, source: Indices) -> None:
+        """Row `factor[c]` of a table uses feature `source[c]`."""
+        self.basis, self.pairs = basis, None
+        self.is_written = np.ones(basis.width, dtype=bool)
+        for block, run in basis.runs:
+            if isinstance(block, Pairs) and len(block.scale) >= _FEWEST:
+                self.pairs, self.run, self.is_written[run] = block, run, False
+                self.paired = np.unique(factor[(source >= run.start) & (source < run.stop)])
+                others = tuple(each for each in basis.blocks if each is not block)
+                self.basis = replace(basis, blocks=others, kinds=basis.kinds[self.is_written])
+                break
+
+    def of(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The features that are written out, and the pairs' factors."""
+        raw = self.basis.raw(rows)
+        return raw, self.pairs.standard(raw) if self.pairs else raw[:0]
+
+    def dot(self, table: Floats, raw: Floats, z: Floats) -> Floats:
+        found = table[:, self.is_written] @ raw
+        if self.pairs:
+            form = np.zeros((len(z), len(z)), dtype=np.float32)
+            for at in self.paired:
+                form[self.pairs.places] = table[at, self.run]
+                found[at] += np.einsum("ij,ij->j", form @ z, z)
+        return found
+
+    def total(self, mass: Floats, raw: Floats, z: Floats) -> Floats:
+        """A table of sums, with a row for each row of `mass`."""
+        sums = np.zeros((len(mass), len(self.is_written)), dtype=np.float32)
+        sums[:, self.is_written] = [raw @ each for each in mass]  # quicker than one thin product
+        if self.pairs:
+            for at in self.paired:
+                sums[at, self.run] = ((z * mass[at]) @ z.T)[self.pairs.places]
+        return sums
