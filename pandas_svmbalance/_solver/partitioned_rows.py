@@ -126,8 +126,6 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
     stays, totals, picked, fixed = visit_all(problem.parts, visit, all_reach)
     near, went = Picked.joined(picked)
     found, alone = _solve_near(problem, near, penalty, point, totals), near.problem(problem)
-    if problem.smoothing:  # any balanced draw will do
-        return _Draw(near, went, stays, fixed, found, found.converged)
     # Rows that changed near the limit show that some past it would too.
     is_outer = _distance(alone, near.margins, near.leverage, width) > _OUTER * limit
     changed = np.abs(found.share - _is_drawn(alone, near.margins, width)) @ (

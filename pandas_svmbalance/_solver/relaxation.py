@@ -211,7 +211,7 @@ def hard_margin(active: ActiveSet, penalty: float, start: Iterate, is_draw: bool
     width = 2 * float(np.quantile(distance, min(3 * rough / len(distance), 1)))
     newton = NewtonSolver(active, penalty, start.b, min(width, start.width))
     newton.narrow(_PRECISION, rough, few=rough)
-    newton.settle(DRAW_GAP / 5)
+    newton.settle(_SHARES_PRECISION)
     return newton.share, newton.total, newton.kept, newton.b
 
 
