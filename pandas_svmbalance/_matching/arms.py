@@ -6,6 +6,7 @@ z = side * f(x), sum(side a) = 0     for two arms that are brought to each other
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,18 +26,18 @@ _HEADROOM = 1.04  # of the strata's quotas over the size of a subset that does n
 _FILLED, _GROWTH = 0.99, 1.5  # quotas that a subset fills may be holding it back, and so grow
 
 
-def arm_subproblem(
-    task: Task,
-    arm: int | None,
-    constraints: Constraints,
-    scale: float | None = None,
-    before: Problem | None = None,
-) -> Subproblem:
-    """Bring one arm to the target population or, if `arm` is None, two arms to each other.
+class _Refitted(NamedTuple):
+    """The strata's quotas are refitted to the size of the subset."""
 
-    `scale` is that of the strata's quotas, which are refitted to the size of the subset. That
-    leaves the features as they were in the problem `before`.
-    """
+    scale: float
+    before: Problem  # whose features stay as they were
+    unfilled: dict[float, float]  # for a penalty, a scale whose quotas it is known not to fill
+
+
+def arm_subproblem(
+    task: Task, arm: int | None, constraints: Constraints, refitted: _Refitted | None = None
+) -> Subproblem:
+    """Bring one arm to the target population or, if `arm` is None, two arms to each other."""
     (basis, leverage), treatment = task.features(arm), task.rows.treatment
     rows = task.rows.arm(arm)
     ratio = task.design.ratio or 1
@@ -82,7 +83,7 @@ def arm_subproblem(
         quotas, leverage = Quotas(cells[rows], shares), task.leverage_within(cells[rows], rows)
     elif arm is not None and task.strata is not None:
         allocation, cells = task.allocations[arm], task.cells
-        scale = scale or allocation.largest
+        scale = refitted.scale if refitted else allocation.largest
         wanted = allocation.quotas(scale)
         shares, sizes = wanted / wanted.sum(), allocation.sizes(_STRATUM_SMD)
         # The strata that run out of rows first cap the subset's size, however few are solved.
@@ -92,7 +93,7 @@ def arm_subproblem(
         full, lean = allocation.is_thin(scale), allocation.lean
         quotas = Quotas(cells[rows], shares, None, full, allocation.shares, lean)
         leverage = task.leverage_within(cells[rows], rows)
-        refit = partial(_refit, task, arm, constraints, scale)
+        refit = partial(_refit, task, arm, constraints)
     elif task.strata is not None:
         builder.levels(0, task.cells, np.ones(len(task.strata.usable)), 0.0, 0.0)
         quotas = Quotas(task.cells, None, sides)
@@ -104,9 +105,9 @@ def arm_subproblem(
 
     features, moments, terms = builder.build(rows)
     problem = task.problem(features, moments, leverage, constraints.penalised)
-    if before is not None:
-        problem = replace(problem, features=before.features, held=before.held)
-    again = refit and partial(refit, problem)
+    if refitted is not None:
+        problem = replace(problem, features=refitted.before.features, held=refitted.before.held)
+    again = refit and partial(refit, refitted or _Refitted(scale, problem, {}))
     return Subproblem(replace(problem, quotas=quotas, refit=again, sizes=sizes), rows, terms)
 
 
@@ -136,23 +137,28 @@ def _refit(
     task: Task,
     arm: int,
     constraints: Constraints,
-    scale: float,
-    before: Problem,
+    last: _Refitted,
     rows: Indices,
     mass: Floats,
+    penalty: float,
 ) -> Problem | None:
     """The problem with the quotas that suit a subset of this weight, if they are other ones."""
     allocation = task.allocations[arm]
-    old = allocation.quotas(scale)
+    old = allocation.quotas(last.scale)
     filled = mass.sum() / old.sum()
     if 1 / _HEADROOM**2 < filled < _FILLED:
         return None
     scale = allocation.scale_for(mass.sum() * (_GROWTH if filled >= _FILLED else _HEADROOM))
-    new = allocation.quotas(scale)
+    if scale >= last.unfilled.get(penalty, np.inf):
+        return None  # or the refits would swing between two solutions
+    new, unfilled = (
+        allocation.quotas(scale),
+        {penalty: last.scale} if filled < _FILLED else last.unfilled,
+    )
     same = np.array_equal(new == allocation.available, old == allocation.available)
     if same and np.abs(new / new.sum() - old / old.sum()).sum() < 0.002:
         return None
-    return arm_subproblem(task, arm, constraints, scale, before).problem
+    return arm_subproblem(task, arm, constraints, _Refitted(scale, last.before, unfilled)).problem
 
 
 def _with_cuts(basis: FeatureMap, constraints: Constraints) -> FeatureMap:

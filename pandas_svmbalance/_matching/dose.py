@@ -155,7 +155,7 @@ class _DoseProblem:
             builder.levels(0, task.cells, np.ones(len(task.strata.usable)), 0.0, 0.0)
             leverage = task.leverage_within(task.cells, slice(None))
 
-        def refit(rows: Indices, mass: Floats) -> Problem | None:
+        def refit(rows: Indices, mass: Floats, penalty: float) -> Problem | None:
             if len(rows) < 3:
                 return None
             dose = factors[0, rows].astype(float)

@@ -78,9 +78,14 @@ def _of_units(problem: Problem, means: csr_array, firsts: Indices) -> Problem:
 
 
 def _refit(
-    problem: Problem, means: csr_array, firsts: Indices, units: Indices, mass: Floats
+    problem: Problem,
+    means: csr_array,
+    firsts: Indices,
+    units: Indices,
+    mass: Floats,
+    penalty: float,
 ) -> Problem | None:
     assert problem.refit is not None
     rows = np.flatnonzero(spread := mass @ means[units])
-    moved = problem.refit(rows, spread[rows])
+    moved = problem.refit(rows, spread[rows], penalty)
     return moved and _of_units(moved, means, firsts)

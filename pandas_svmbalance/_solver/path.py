@@ -72,19 +72,20 @@ class PenaltyPath:
         ):
             problem, point = self.problem, warm_start(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
-                if (moved := _refit(problem, point)) is None:
+                if (moved := _refit(problem, penalty, point)) is None:
                     break
                 problem, point = moved, warm_start(moved, penalty, _loosened(moved, point))
         else:
             parent = self._parent(penalty)
             problem, point = self.at(parent)
+            problem = _refit(problem, penalty, point) or problem
             point = _loosened(problem, point, 0.1 * math.log(penalty / parent))
-        found = [(problem, solve(problem, penalty, point))]
-        while len(found) <= _MOST_REFITS and (moved := _refit(*found[-1])) is not None:
-            found.append((moved, solve(moved, penalty, _loosened(moved, found[-1][1]))))
-            if _swings([point.kept for _, point in found]):
-                return max(found[-2:], key=lambda pair: pair[1].kept)
-        return found[-1]
+        point = solve(problem, penalty, point)
+        for _ in range(_MOST_REFITS):
+            if (moved := _refit(problem, penalty, point)) is None:
+                break
+            problem, point = moved, solve(moved, penalty, _loosened(moved, point))
+        return problem, point
 
     def _parent(self, penalty: float) -> float:
         if penalty < 2 * self.base_penalty:
@@ -158,11 +159,6 @@ class PenaltyPath:
         return self.base_penalty - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)
 
 
-def _swings(sizes: list[float]) -> bool:
-    """Whether the refits go back and forth between two solutions."""
-    return len(sizes) > 2 and abs(sizes[-1] - sizes[-3]) < 0.01 * abs(sizes[-1] - sizes[-2])
-
-
 def _rounded(penalty: float) -> float:
     """Three digits, so that a printed penalty can be passed back."""
     return float(f"{penalty:.3g}")
@@ -180,7 +176,7 @@ def _loosened(problem: Problem, point: Iterate, least: float = 0.0) -> Iterate:
     )
 
 
-def _refit(problem: Problem, point: Iterate) -> Problem | None:
+def _refit(problem: Problem, penalty: float, point: Iterate) -> Problem | None:
     if problem.refit is None:
         return None
     rows = _spaced(len(problem), _SAMPLE)
@@ -189,5 +185,5 @@ def _refit(problem: Problem, point: Iterate) -> Problem | None:
     )
     mass = share_kept(margins, point.width, problem.cap) * problem.weights[rows]
     mass *= point.kept / max(mass.sum(), 1e-30)
-    moved = problem.refit(rows[mass > 0], mass[mass > 0])
+    moved = problem.refit(rows[mass > 0], mass[mass > 0], penalty)
     return moved and replace(moved, weights=problem.weights)

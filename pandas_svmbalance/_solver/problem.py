@@ -161,9 +161,9 @@ class Problem:
     # one; 0 for a hard margin.
     smoothing: float = 0.0
     quotas: Quotas | None = None
-    # Features that depend on the rows kept: given a sample of those and their weights, this
-    # returns the updated problem, or None once they have settled.
-    refit: Callable[[Indices, Floats], Self | None] | None = field(default=None, repr=False)
+    # Features that depend on the rows kept: given a sample of those, their weights and the
+    # penalty, this returns the updated problem, or None once they have settled.
+    refit: Callable[[Indices, Floats, float], Self | None] | None = field(default=None, repr=False)
     rewards: Floats | None = None  # what keeping each row is worth; None stands for 1
     # The kept weight that the automatic penalty must reach, and that it should if it comes near.
     sizes: tuple[float, float] = (0.0, 0.0)
