@@ -17,11 +17,12 @@ from .._features.rows import SortedRows
 from .._solver.problem import Problem, Quotas
 from .constraints import Constraints
 from .design_matrix import DesignBuilder, Subproblem
-from .task import Sizes, Task
+from .task import Sizes, Task, leverage_within
 
 _STRATUM_SMD = 0.048  # a little under half of the default tolerance, to allow for rounding
 _FIXED_SIZE_GAIN = 2.0  # of the means: a size that is too large should cost other features first
 _MASS_GAIN = 2.0  # of a cell's weight, where its count is what is fixed
+_NEARLY = 1.15  # times one scale, up to which another is taken to give the same
 _HEADROOM = 1.04  # of the strata's quotas over the size of a subset that does not fill them
 _FILLED, _GROWTH = 0.99, 1.5  # quotas that a subset fills may be holding it back, and so grow
 
@@ -73,14 +74,14 @@ def arm_subproblem(
     quotas, leverage, refit, sizes = None, leverage[rows], None, (0.0, 0.0)
     if arm in task.sizes:
         quotas = _ask_for(builder, task, task.sizes[arm], rows)
-        leverage = task.leverage_within(task.cells[rows], rows)
+        leverage = leverage_within(task.cells[rows], leverage)
     elif arm is None and task.design.ratio and (ratio > 1 or task.is_weighted):
         quotas = _ask_for_ratio(builder, task, np.asarray(sides))
-        leverage = task.leverage_within(2 * task.cells + treatment, rows)
+        leverage = leverage_within(2 * task.cells + treatment, leverage)
     elif arm is not None and task.strata is not None and task.design.is_weighting:
         shares, cells = task.allocations[arm].shares, task.cells  # no stratum can run out
         builder.levels(0, cells, np.ones(len(shares)), shares, 0.0)
-        quotas, leverage = Quotas(cells[rows], shares), task.leverage_within(cells[rows], rows)
+        quotas, leverage = Quotas(cells[rows], shares), leverage_within(cells[rows], leverage)
     elif arm is not None and task.strata is not None:
         allocation, cells = task.allocations[arm], task.cells
         scale = refitted.scale if refitted else allocation.largest
@@ -92,16 +93,16 @@ def arm_subproblem(
         builder.levels(0, cells, np.ones(len(shares)), shares, 0.0, elastic=elastic)
         full, lean = allocation.is_thin(scale), allocation.lean
         quotas = Quotas(cells[rows], shares, None, full, allocation.shares, lean)
-        leverage = task.leverage_within(cells[rows], rows)
+        leverage = leverage_within(cells[rows], leverage)
         refit = partial(_refit, task, arm, constraints)
     elif task.strata is not None:
         builder.levels(0, task.cells, np.ones(len(task.strata.usable)), 0.0, 0.0)
         quotas = Quotas(task.cells, None, sides)
-        leverage = task.leverage_within(2 * task.cells + treatment, rows)
+        leverage = leverage_within(2 * task.cells + treatment, leverage)
     elif sides is not None:
         builder.dense(0, np.array([0]), 1.0, 0.0, 0.0)
         quotas = Quotas(np.zeros(len(treatment), dtype=np.intp), None, sides)
-        leverage = task.leverage_within(treatment, rows)
+        leverage = leverage_within(treatment, leverage)
 
     features, moments, terms = builder.build(rows)
     problem = task.problem(features, moments, leverage, constraints.penalised)
@@ -149,7 +150,7 @@ def _refit(
     if 1 / _HEADROOM**2 < filled < _FILLED:
         return None
     scale = allocation.scale_for(mass.sum() * (_GROWTH if filled >= _FILLED else _HEADROOM))
-    if scale >= last.unfilled.get(penalty, np.inf):
+    if filled >= _FILLED and _NEARLY * scale >= last.unfilled.get(penalty, np.inf):
         return None  # or the refits would swing between two solutions
     new, unfilled = (
         allocation.quotas(scale),

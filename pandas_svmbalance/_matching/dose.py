@@ -19,7 +19,7 @@ from .._solver.problem import Problem
 from .constraints import Constraints
 from .design_matrix import DesignBuilder, DesignMatrix, Subproblem
 from .dose_functions import SAMPLE, dose_functions, orthonormal, smooth_rank, weight_residual
-from .task import Task
+from .task import Task, leverage_within
 
 _CURVE_WEIGHTS = (0.3, 0.15, 0.2)  # of the square and cube of the dose's rank, and its own square
 _SETTLED = 0.03  # in standard deviations
@@ -153,7 +153,7 @@ class _DoseProblem:
             leverage = leverage * (1 + np.abs(factors[: len(weights)]).max(axis=0))
         if task.strata is not None:
             builder.levels(0, task.cells, np.ones(len(task.strata.usable)), 0.0, 0.0)
-            leverage = task.leverage_within(task.cells, slice(None))
+            leverage = leverage_within(task.cells, leverage)
 
         def refit(rows: Indices, mass: Floats, penalty: float) -> Problem | None:
             if len(rows) < 3:

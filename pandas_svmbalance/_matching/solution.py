@@ -11,6 +11,7 @@ from .._solver.path import PenaltyPath
 from .._solver.problem import Problem
 from .._solver.relaxation import Relaxation, Shares, draw, relax
 from .._solver.rounding import round_rows
+from .._solver.tiny_strata_draw import draw_by_strata
 from .._solver.weighting import fill_quotas, weigh
 from .design_matrix import Subproblem
 from .task import Task
@@ -63,21 +64,23 @@ def relax_subproblem(
 ) -> tuple[Problem, Shares, Relaxation]:
     """Shares, and the problem and nearly whole solution from which rounding starts."""
 
-    def solve(path: PenaltyPath) -> tuple[Problem, Relaxation]:
-        problem, point = path.at(penalty)
-        if problem.smoothing:
-            return draw(problem, penalty, point)
-        return problem, relax(problem, penalty, point)
+    def solve(path: PenaltyPath) -> tuple[Problem, Shares, Relaxation]:
+        if not path.problem.smoothing:
+            problem, point = path.at(penalty)
+            found = relax(problem, penalty, point)
+            return problem, Shares(found.b, found.margins, found.share, 0.0), found
+        problem, point = path.to_draw(penalty)
+        method = draw if problem.tiny_strata is None else draw_by_strata
+        noisy, found = method(problem, penalty, point)
+        return noisy, Shares.at(problem, point), found
 
-    problem, found = solve(path)
+    problem, shares, found = solve(path)
     bound = found.bound
     for _ in range(3):
-        if (weights := _without_high_leverage(task, subproblem, problem, found)) is None:
+        asked = path.at(penalty)[0]
+        if (weights := _without_high_leverage(task, subproblem, asked, found)) is None:
             break
-        path = PenaltyPath(replace(path.at(penalty)[0], weights=weights))
-        problem, found = solve(path)
-    hard = Shares(found.b, found.margins, found.share, 0.0)
-    shares = path.shares(penalty) if path.problem.smoothing else hard
+        problem, shares, found = solve(path := PenaltyPath(replace(asked, weights=weights)))
     return problem, shares, replace(found, bound=bound)
 
 

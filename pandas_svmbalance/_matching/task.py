@@ -109,10 +109,14 @@ class Task:
         weights, seed = self.weights[features.rows], self.design.random_state
         smoothing, is_weighting = self.smoothing * soft, self.design.is_weighting
         rewards = worth(features) if worth and smoothing and not is_weighting else None
-        return Problem(
+        problem = Problem(
             features, moments, weights, leverage.copy(), seed, self.solver, smoothing,
             rewards=rewards, is_weighting=is_weighting,
         )  # fmt: skip
+        has_strata = moments.disjoint and moments.is_equality[-moments.disjoint :].all()
+        if has_strata and smoothing and features.sparse is not None and self.rows.first is None:
+            return problem.with_strata(features.sparse[:, -moments.disjoint :])
+        return problem
 
     def _leeway(self, lacking: Floats) -> tuple[tuple[int, ...], Floats]:
         """The terms that cannot be held to their tolerance, and how far past it they may go."""
@@ -216,12 +220,6 @@ class Task:
             share[row] = 1 - np.average(gaps[among], weights=weights[among])
         return np.maximum(share, 1e-3)
 
-    def leverage_within(self, groups: Indices, rows: slice) -> Floats:
-        """The leverage, raised in small groups so that a sample does not miss them."""
-        counts = np.bincount(groups)
-        rarity = np.sqrt(counts[counts > 0].mean() / np.maximum(counts, 1)).astype(np.float32)
-        return self.leverage[rows] * rarity.take(groups)
-
     def positions(self, keep: Kept) -> Indices:
         """Where the kept rows stand in the study."""
         mask = np.zeros(len(keep), dtype=bool)
@@ -235,3 +233,10 @@ class Task:
 
     def balance(self, keep: Kept, with_ks: bool) -> Balance:
         return measure(self.weighted(keep), self.before.terms, with_ks, self.positions(keep))
+
+
+def leverage_within(groups: Indices, leverage: Floats) -> Floats:
+    """The leverage, raised in small groups so that a sample does not miss them."""
+    counts = np.bincount(groups)
+    rarity = np.sqrt(counts[counts > 0].mean() / np.maximum(counts, 1)).astype(np.float32)
+    return leverage * rarity.take(groups)

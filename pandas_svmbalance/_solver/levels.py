@@ -57,14 +57,16 @@ class Levels:
         pull = np.maximum(np.abs(gradient[self.columns]), _LEAST_PULL)
         return (distance > 0) * pull / (distance.clip(0) + width)
 
-    def steps(self, margins: Floats, width: float, kept: float) -> Floats:
-        """The change in each multiplier."""
+    def steps(
+        self, margins: Floats, width: float, kept: float, most_sizes: int = _MOST_SIZES
+    ) -> Floats:
+        """The change in each multiplier. The search for the size starts from `kept`."""
         shares, rates = margins[self.rows] / width + 0.5, self.values / width
         solve = partial(self._at_size, shares, rates, *self._outermost_kinks(shares, rates))
         steps: Floats = np.zeros(len(self.centre))
         size, below, above = min(kept, self.largest), 0.0, np.inf
         ends: dict[bool, tuple[Floats, float]] = {}
-        for _ in range(_MOST_SIZES):
+        for _ in range(most_sizes):
             steps, slopes = solve(size, steps)
             shift = float(self.centre @ steps)
             if shift > 0 and size == self.largest:

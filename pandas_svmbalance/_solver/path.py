@@ -13,17 +13,19 @@ from functools import cached_property
 import numpy as np
 
 from .._core.types import Indices
+from . import subsampling, tiny_strata
+from .apportion import at_size, with_whole_quotas
 from .newton import share_kept
 from .problem import Problem
 from .relaxation import Shares
-from .subsampling import Iterate, solve, warm_start
+from .subsampling import Iterate
 
 _FOR_WEIGHTS = 3  # the variance of weights counts three times
 _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
 _MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
-_NEARLY = 0.999
+_NEARLY, _OVERSHOOT, _LONGEST_STRIDE = 0.999, 1.15, 50.0  # see `_reaching`
 _SAMPLE = 25_000  # rows, for a refit
 
 
@@ -36,6 +38,8 @@ class PenaltyPath:
         factor = _FOR_WEIGHTS if problem.is_weighting else 2 if problem.smoothing else 1
         self.base_penalty = _rounded(factor * self._unit)
         self._solved: dict[float, tuple[Problem, Iterate]] = {}
+        self._final: dict[float, tuple[Problem, Iterate]] = {}
+        self._method = subsampling if problem.tiny_strata is None else tiny_strata
         self._latest: tuple[float, Shares] | None = None
 
     @cached_property
@@ -56,9 +60,26 @@ class PenaltyPath:
 
     def at(self, penalty: float) -> tuple[Problem, Iterate]:
         """The problem, refitted to the rows that this penalty keeps, and its solution."""
+        if penalty not in self._final:
+            problem, point = self._solution(penalty)
+            if problem.smoothing and point.kept < _NEARLY * (fewest := problem.sizes[0]):
+                # A higher penalty would give these shares too, after many more solves.
+                problem, point = at_size(problem, point, fewest)
+                point = self._method.solve(problem, penalty, point)
+            self._final[penalty] = problem.with_shift(point.shift), point
+        return self._final[penalty]
+
+    def _solution(self, penalty: float) -> tuple[Problem, Iterate]:
+        """The same, even if that keeps less than a row for each stratum."""
         if penalty not in self._solved:
             self._solved[penalty] = self._solve(penalty)
         return self._solved[penalty]
+
+    def to_draw(self, penalty: float) -> tuple[Problem, Iterate]:
+        """The same, with whole numbers for the quotas of many strata."""
+        if (whole := with_whole_quotas(*self.at(penalty))) is None:
+            return self.at(penalty)
+        return whole[0], self._method.solve(whole[0], penalty, whole[1])
 
     def shares(self, penalty: float) -> Shares:
         if self._latest is None or self._latest[0] != penalty:
@@ -66,25 +87,27 @@ class PenaltyPath:
         return self._latest[1]
 
     def _solve(self, penalty: float) -> tuple[Problem, Iterate]:
+        method = self._method
         # Under constraints one penalty is asked for, and with many the way there is the slow part.
         if penalty == self.base_penalty or (
             self.problem.is_wide and self.problem.moments.radius.any()
         ):
-            problem, point = self.problem, warm_start(self.problem, penalty, None)
+            problem, point = self.problem, method.warm_start(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
-                if (moved := _refit(problem, penalty, point)) is None:
+                # What a rough solve shows must not be remembered for this penalty.
+                if (moved := _refit(problem, 0.0, point)) is None:
                     break
-                problem, point = moved, warm_start(moved, penalty, _loosened(moved, point))
+                problem, point = moved, method.warm_start(moved, penalty, _loosened(moved, point))
         else:
             parent = self._parent(penalty)
-            problem, point = self.at(parent)
+            problem, point = self._solution(parent)
             problem = _refit(problem, penalty, point) or problem
             point = _loosened(problem, point, 0.1 * math.log(penalty / parent))
-        point = solve(problem, penalty, point)
+        point = method.solve(problem, penalty, point)
         for _ in range(_MOST_REFITS):
             if (moved := _refit(problem, penalty, point)) is None:
                 break
-            problem, point = moved, solve(moved, penalty, _loosened(moved, point))
+            problem, point = moved, method.solve(moved, penalty, _loosened(moved, point))
         return problem, point
 
     def _parent(self, penalty: float) -> float:
@@ -97,23 +120,26 @@ class PenaltyPath:
         """The penalty of least error, raised if the problem asks for a larger subset."""
         if self.problem.is_weighting or self.problem.has_fixed_size:
             return self.base_penalty  # it has no size to choose
-        low = high = self._least_error()
         size, wanted = self.problem.sizes
-        if wanted <= _MOST_GROWTH * self._kept(low):
-            size = max(size, wanted)
+        penalty = self._least_error(self._reaching(size, self.base_penalty))
+        is_near = wanted <= _MOST_GROWTH * self._kept(penalty)
+        return self._reaching(wanted, penalty) if is_near else penalty
+
+    def _reaching(self, size: float, low: float) -> float:
+        """About the least penalty, from `low` up, that keeps so much.
+
+        The size grows at most in proportion to the penalty, so these steps seldom overshoot.
+        """
         size *= _NEARLY  # quotas can hold a subset at just this size, which no solve hits exactly
-        while self._kept(high) < size and high < max(self.penalty_grid):
-            low, high = high, _rounded(2 * high)
-        while high > 1.2 * low:
-            middle = _rounded(math.sqrt(low * high))
-            low, high = (middle, high) if self._kept(middle) < size else (low, middle)
-        return high
+        while (kept := self._kept(low)) < size and low < max(self.penalty_grid):
+            low = _rounded(low * min(_OVERSHOOT * size / max(kept, 1e-9), _LONGEST_STRIDE))
+        return low
 
     def _kept(self, penalty: float) -> float:
         return self.at(penalty)[1].kept
 
-    def _least_error(self) -> float:
-        """The penalty that minimises `|mean z of kept rows|^2 + 1 / kept`.
+    def _least_error(self, low: float) -> float:
+        """The penalty, from `low` up, that minimises `|mean z of kept rows|^2 + 1 / kept`.
 
         It is the root of `base_penalty + |Z'a|^2 / kept - penalty`. Where some imbalance cannot be
         removed, that function is flat for a long way, so the root is bracketed, not iterated to.
@@ -121,8 +147,7 @@ class PenaltyPath:
         # On a large table each further solve is slow, and the shares' size barely moves with it.
         is_rough = self.problem.is_wide or (self.problem.smoothing and self.problem.is_slow)
         close = (0.3 if is_rough else 0.1) * self.base_penalty
-        low, at_low = self.base_penalty, self._shortfall(self.base_penalty)
-        if at_low <= close:
+        if (at_low := self._shortfall(low)) <= close:
             return low
         high = _rounded(low + 1.7 * at_low)
         while (at_high := self._shortfall(high)) > close:
@@ -180,9 +205,8 @@ def _refit(problem: Problem, penalty: float, point: Iterate) -> Problem | None:
     if problem.refit is None:
         return None
     rows = _spaced(len(problem), _SAMPLE)
-    margins = (
-        problem.reward(rows) + problem.moments.level(point.b) - problem.block(rows).dot(point.b)
-    )
+    level = problem.reward(rows) + point.shift + problem.moments.level(point.b)
+    margins = level - problem.block(rows).dot(point.b)
     mass = share_kept(margins, point.width, problem.cap) * problem.weights[rows]
     mass *= point.kept / max(mass.sum(), 1e-30)
     moved = problem.refit(rows[mass > 0], mass[mass > 0], penalty)

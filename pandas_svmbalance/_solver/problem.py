@@ -19,6 +19,7 @@ _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, a
 _MANY_LINKS = 10_000_000  # products of a disjoint column with a dense one
 # A wide problem's hard margin: a narrower band is slow to reach, and rounding undoes its gain.
 _WIDE_BAND = 0.03
+_FEW_SAMPLES = 3  # a problem with no more rows than these have is quicker solved whole
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
 
 
@@ -113,6 +114,12 @@ class MomentConditions:
     def is_equality(self) -> Mask:
         return ~self.penalised & (self.radius == 0)
 
+    def among(self, columns: Indices, disjoint: int) -> "MomentConditions":
+        """Those of some features, of which the last are `disjoint`."""
+        names = "centre", "radius", "penalised", "elastic", "offset"
+        each = {n: np.broadcast_to(getattr(self, n), len(self.centre))[columns] for n in names}
+        return MomentConditions(**each, disjoint=disjoint)
+
     def level(self, b: Floats) -> float:
         return float(self.centre @ b + self.radius @ np.abs(b))
 
@@ -168,6 +175,7 @@ class Problem:
     # The kept weight that the automatic penalty must reach, and that it should if it comes near.
     sizes: tuple[float, float] = (0.0, 0.0)
     is_weighting: bool = False  # whether the shares are weights, which have no cap
+    tiny_strata: csr_array | None = None  # the last features, where they are sampled whole
     # Features that are held whole, by their identity, so that a copy of the problem shares them.
     held: dict[int, tuple[Features, Block]] = field(default_factory=dict, repr=False)
 
@@ -213,6 +221,16 @@ class Problem:
             return _WIDE_BAND
         return min(self.smoothing * self.typical_weight / penalty, 0.5)
 
+    def with_strata(self, strata: csr_array) -> Self:
+        """Given its last columns: sampled by whole strata, if no sample of its rows is small."""
+        by_strata = replace(self, tiny_strata=strata)
+        is_worth_it = len(self) > _FEW_SAMPLES * by_strata.capacity() and not self.is_wide
+        return by_strata if self.is_small and is_worth_it else self
+
+    def with_shift(self, shift: float) -> Self:
+        """With so much added to every row's reward."""
+        return replace(self, rewards=self.reward() + np.full(len(self), shift)) if shift else self
+
     def with_rewards(self, rewards: Floats) -> Self:
         """The hard-margin problem on the same rows, with other rewards."""
         return replace(self, rewards=rewards, smoothing=0.0)
@@ -239,7 +257,7 @@ class Problem:
         # With few features, more rows cost less than the extra pass that they save.
         rows = max(16 * dense, 2 * np.sqrt(len(self) * dense), min(len(self) / 40, 1e6 / dense))
         relief = min(max(penalty, 1.0) ** 0.5, _MOST_RELIEF)
-        return int(max(2_000, rows / relief) + 20 * sparse)
+        return int(max(2_000, rows / relief) + 20 * sparse * (self.tiny_strata is None))
 
     @property
     def is_small(self) -> bool:

@@ -2,8 +2,7 @@
 
     quota = clip(shares * size, floor, room),    chosen = midpoints < quota
 
-`midpoints` is the running weight of a cell's rows, from the highest share down. Whole quotas are
-apportioned by largest remainders (Hamilton's method).
+`midpoints` is the running weight of a cell's rows, from the highest share down.
 """
 
 from dataclasses import dataclass
@@ -13,10 +12,9 @@ import numpy as np
 
 from .._core.partitions import least
 from .._core.types import Floats, Indices, Mask
+from .apportion import apportioned
 from .problem import Block, Problem
 from .relaxation import Relaxation
-
-_MOST_TILT = 16.0  # at which the lean outweighs any remainder
 
 
 @dataclass
@@ -181,26 +179,9 @@ class Selector:
 
     def _quotas(self, size: int) -> Floats:
         exact = (self.shares * size).clip(self.floor, self.room)
-        if self.is_weighted:
-            return exact
-        quotas = self.problem.quotas
-        if quotas is not None and quotas.wanted is not None:
-            exact = np.where(quotas.wanted * size < 1, self.required, np.maximum(exact, 1))
-        quota = np.floor(exact + 1e-6)
-        remainder = np.where(quota + 0.5 < self.room, exact - quota, 0.0)
-        open_cells, places = np.flatnonzero(remainder > 0), max(size - int(quota.sum()), 0)
-        lean = np.zeros(len(quota)) if quotas is None or quotas.lean is None else quotas.lean
-
-        def winners(tilt: float) -> Indices:
-            priority = (remainder - tilt * lean)[open_cells]
-            return open_cells[np.argsort(-priority, kind="stable")[:places]]
-
-        # The largest remainders round up, tilted no more than the cells' lean needs.
-        tilt, step = 0.0, _MOST_TILT / 2
-        while abs(excess := quota @ lean + lean[winners(tilt)].sum()) > 1 and step > 1e-3:
-            tilt, step = tilt + np.sign(excess) * step, step / 2
-        quota[winners(tilt)] += 1
-        return quota
+        return (
+            exact if self.is_weighted else apportioned(self.problem.quotas, exact, size, self.room)
+        )
 
     def mask(self, pool: Pool) -> Mask:
         """The selection, for every row of the problem."""

@@ -23,8 +23,8 @@ from .partitioned import PartitionedProblem, PartitionPasses
 from .passes import PARTS_OF_THE_WAY, Passes
 from .problem import FULL_WIDTH, Problem
 
-_MOST_SWEEPS = 12  # passes over all rows; two or three are usual
-_ROUGH = 0.02  # the precision that a first sample is worth
+MOST_SWEEPS = 12  # passes over all rows; two or three are usual
+ROUGH = 0.02  # the precision that a first sample is worth
 _PRECISION = 1e-3  # of the objective
 _CHEAP_CELLS = 3_000_000  # in a sample whose steps take next to no time
 _NARROWER = 5  # for a hard margin, since the rows in its last band are drawn at random
@@ -44,9 +44,9 @@ class Iterate:
     in_band: float  # the weight of the rows that are partly kept
     reach: Floats  # how far each row's margin tends to move with `b`
     damping: Hessian | None  # Newton's damping, which a solve nearby can use again
-    all_reach: Partitions[Floats] | None = (
-        None  # in a table of partitions, of which `reach` is a few
-    )
+    # In a table of partitions, of which `reach` has only a few rows.
+    all_reach: Partitions[Floats] | None = None
+    shift: float = 0.0  # what every reward needs for `b` to give this size, where that was held
 
     @classmethod
     def of(cls, newton: NewtonSolver, reach: Floats, width: float) -> "Iterate":
@@ -63,7 +63,7 @@ def _descend(newton: NewtonSolver, width: float, precision: float) -> None:
         newton.narrow(precision)
 
 
-def _precision(problem: Problem, start: Iterate) -> float:
+def precision_for(problem: Problem, start: Iterate) -> float:
     """Shares are mended when rows are drawn, but weights are the answer as they stand."""
     if not problem.is_weighting:
         return _PRECISION
@@ -101,7 +101,7 @@ def warm_start(problem: Problem, penalty: float, start: Iterate | None) -> Itera
         active.proximal_weight = problem.moments.elastic * (passes.rows / len(active.block))
     b = np.zeros(len(problem.moments.centre)) if start is None else start.b
     newton = NewtonSolver(active, penalty, b, FULL_WIDTH if start is None else start.width)
-    _descend(newton, problem.width(penalty), _ROUGH)
+    _descend(newton, problem.width(penalty), ROUGH)
     return Iterate.of(newton, problem.leverage, problem.width(penalty))
 
 
@@ -110,7 +110,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
     weights, moments = problem.weights, problem.moments
     b, width, reach, size = start.b, start.width, start.reach, problem.capacity(penalty)
     wanted = problem.width(penalty)
-    width, precision = max(width, wanted), _precision(problem, start)
+    width, precision = max(width, wanted), precision_for(problem, start)
     if problem.is_small:
         active = replace(ActiveSet.of(problem, None, weights, reach), damping=start.damping)
         newton = NewtonSolver(active, penalty, b, width)
@@ -120,7 +120,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
     passes = _passes(problem, reach, start.all_reach)
     proximal_weight = passes.rows / size  # the rows that a sampled one stands for
     last, last_gain = b, np.inf
-    for done in range(_MOST_SWEEPS):
+    for done in range(MOST_SWEEPS):
         tick()
         found = passes.run(b, width, size)
         proximal_weight /= 5 if done else 1
