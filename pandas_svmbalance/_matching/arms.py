@@ -32,7 +32,9 @@ class _Refitted(NamedTuple):
 
     scale: float
     before: Problem  # whose features stay as they were
-    unfilled: dict[float, float]  # for a penalty, a scale whose quotas it is known not to fill
+    unfilled: dict[
+        float | None, float
+    ]  # for a penalty, a scale whose quotas it is known not to fill
 
 
 def arm_subproblem(
@@ -141,7 +143,7 @@ def _refit(
     last: _Refitted,
     rows: Indices,
     mass: Floats,
-    penalty: float,
+    penalty: float | None,
 ) -> Problem | None:
     """The problem with the quotas that suit a subset of this weight, if they are other ones."""
     allocation = task.allocations[arm]

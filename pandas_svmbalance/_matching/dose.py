@@ -22,7 +22,7 @@ from .dose_functions import SAMPLE, dose_functions, orthonormal, smooth_rank, we
 from .task import Task, leverage_within
 
 _CURVE_WEIGHTS = (0.3, 0.15, 0.2)  # of the square and cube of the dose's rank, and its own square
-_SETTLED = 0.03  # in standard deviations
+_SETTLED, _ROUGHLY = 0.03, 0.1  # in standard deviations
 _SMALLEST_SPREAD = 0.3  # of a covariate, relative to the whole sample's
 _LEAST_RANK_VARIANCE = 0.15  # of the doses kept, relative to the whole sample's
 _NO_LIMIT = 5.0  # the radius that makes a constraint one-sided
@@ -155,7 +155,7 @@ class _DoseProblem:
             builder.levels(0, task.cells, np.ones(len(task.strata.usable)), 0.0, 0.0)
             leverage = leverage_within(task.cells, leverage)
 
-        def refit(rows: Indices, mass: Floats, penalty: float) -> Problem | None:
+        def refit(rows: Indices, mass: Floats, penalty: float | None) -> Problem | None:
             if len(rows) < 3:
                 return None
             dose = factors[0, rows].astype(float)
@@ -163,7 +163,12 @@ class _DoseProblem:
             deviation = np.sqrt(np.average((dose - mean) ** 2, weights=mass))
             new_shift, new_spread = self.moments(rows, mass)
             moved = np.abs((new_shift - shift) * basis.scale)[linear].max(initial=0)
-            if deviation < 1e-6 or max(abs(mean), abs(deviation - 1), moved / 2) < _SETTLED:
+            change = max(abs(mean), abs(deviation - 1), moved / 2)
+            if deviation < 1e-6 or change < _SETTLED:
+                return None
+            # Solving a long table again is slow, and round-off must seldom decide whether to.
+            is_costly = penalty is not None and task.rows.keys is not None
+            if is_costly and change < _ROUGHLY and abs(mean) * moved < _SETTLED**2:
                 return None
             return self.build(rows, mass, new_shift, new_spread).problem
 

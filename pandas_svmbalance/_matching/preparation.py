@@ -1,7 +1,6 @@
 """Grow kernel mode's features until a search finds no region that they leave unbalanced."""
 
 from collections.abc import Callable, Iterator
-from itertools import count
 from typing import TypeVar
 
 import numpy as np
@@ -23,7 +22,7 @@ _SCARCE = 0.05  # rows of the arm for each other row, in a region that resists b
 _UNFILLED = 0.25  # the part of its share under which a region that resists has no counterparts
 _FEW = 3  # regions: so few that come back after a search are short of rows, and get more weight
 _HEAVIEST = 4.0  # the most that a region's gain grows, or it would crowd out the covariates
-_PATIENCE, _PROGRESS = 3, 0.95  # searches in a row that may find over this part of the least so far
+_PATIENCE = 3  # searches in a row that may find no less than the best before them
 
 M = TypeVar("M", bound=Matcher)
 
@@ -56,14 +55,14 @@ def _grow(matcher: Matcher, kernel: KernelFeatures, may_restart: bool) -> list[E
 
     A region that has no counterparts cannot be balanced: it is returned, for a fresh start.
     """
-    task, least, since_best = matcher.task, np.inf, 0
-    for searches in count(1):
+    task, excesses = matcher.task, []
+    while True:
         found = matcher.unbalanced_shares(_LENIENCE)
-        excess = sum(imbalance.z - imbalance.limit + _LENIENCE for imbalance in found)
-        least, since_best = (excess, 0) if excess < _PROGRESS * least else (least, since_best + 1)
+        excesses.append(sum(imbalance.z - imbalance.limit + _LENIENCE for imbalance in found))
+        since_best = len(excesses) - 1 - int(np.argmin(excesses))
         is_past = any(imbalance.z > imbalance.limit for imbalance in found)
-        is_resisting = is_past and searches > 1 and len(found) <= _FEW
-        is_stuck = since_best >= _PATIENCE or searches > _MOST_SEARCHES
+        is_resisting = is_past and len(excesses) > 1 and len(found) <= _FEW
+        is_stuck = since_best >= _PATIENCE or len(excesses) > _MOST_SEARCHES
         if is_stuck or not kernel.new_among(imbalance.region for imbalance in found):
             if (subset := matcher.attempt(matcher.choose("auto"))[1]) is None:
                 # With no subset to be had, the rows that were only suspected are the likely cause.
@@ -74,10 +73,9 @@ def _grow(matcher: Matcher, kernel: KernelFeatures, may_restart: bool) -> list[E
         scarcity = _scarcity(is_resisting, is_last=not new)
         lacks = list(_lacks(task, found, scarcity)) if may_restart else []
         if lacks or not new:
-            break
-        kernel.add(new, weight=min(2.0 ** (searches - 1), _HEAVIEST) if is_resisting else 1.0)
+            return lacks
+        kernel.add(new, weight=min(2.0 ** (len(excesses) - 1), _HEAVIEST) if is_resisting else 1.0)
         matcher.forget()
-    return lacks
 
 
 def _scarcity(is_resisting: bool, is_last: bool) -> float:

@@ -83,7 +83,7 @@ def _refit(
     firsts: Indices,
     units: Indices,
     mass: Floats,
-    penalty: float,
+    penalty: float | None,
 ) -> Problem | None:
     assert problem.refit is not None
     rows = np.flatnonzero(spread := mass @ means[units])

@@ -9,6 +9,7 @@ from .problem import Problem, Quotas
 from .subsampling import Iterate
 
 _MOST_TILT = 16.0  # at which the lean outweighs any remainder
+_LEAST_CLAIM = 0.02  # of a row: a cell with less would fill its place with one far from the margin
 
 
 def apportioned(quotas: Quotas | None, exact: Floats, size: int, room: Floats) -> Floats:
@@ -17,7 +18,7 @@ def apportioned(quotas: Quotas | None, exact: Floats, size: int, room: Floats) -
         exact = np.where(quotas.wanted * size < 1, quotas.wanted > 0, np.maximum(exact, 1))
     quota = np.floor(exact + 1e-6)
     remainder = np.where(quota + 0.5 < room, exact - quota, 0.0)
-    open_cells, places = np.flatnonzero(remainder > 0), max(size - int(quota.sum()), 0)
+    open_cells, places = np.flatnonzero(remainder > _LEAST_CLAIM), max(size - int(quota.sum()), 0)
     lean = np.zeros(len(quota)) if quotas is None or quotas.lean is None else quotas.lean
 
     def winners(tilt: float) -> Indices:

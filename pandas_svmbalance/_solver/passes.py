@@ -33,14 +33,10 @@ def sweep(problem: Problem, b: Floats, width: float) -> tuple[Floats, Totals]:
     """Every row's margin, and their sums."""
     weights, cap = problem.weights, problem.cap
     margins, total = problem.sweep(b, lambda m, rows: share_kept(m, width, cap) * weights[rows])
-    return margins, totals_of(problem, margins, total, width)
-
-
-def totals_of(problem: Problem, margins: Floats, total: Floats, width: float) -> Totals:
-    share = share_kept(margins.astype(float), width, problem.cap)
-    mass = share * problem.weights
+    share = share_kept(margins.astype(float), width, cap)
+    mass = share * weights
     charged, hinge = width * (mass @ (share - 0.5)), mass @ (margins + width / 2 * (1 - share))
-    return Totals(total, *map(float, (mass.sum(), problem.earned(mass), charged, hinge)))
+    return margins, Totals(total, *map(float, (mass.sum(), problem.earned(mass), charged, hinge)))
 
 
 def closeness(problem: Problem, margins: Floats, width: float) -> Floats:

@@ -25,7 +25,7 @@ _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
 _MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
-_NEARLY, _OVERSHOOT, _LONGEST_STRIDE = 0.999, 1.15, 50.0  # see `_reaching`
+_NEARLY, _LONGEST_STRIDE = 0.999, 50.0  # see `_reaching`
 _SAMPLE = 25_000  # rows, for a refit
 
 
@@ -94,8 +94,7 @@ class PenaltyPath:
         ):
             problem, point = self.problem, method.warm_start(self.problem, penalty, None)
             for _ in range(_MOST_REFITS):
-                # What a rough solve shows must not be remembered for this penalty.
-                if (moved := _refit(problem, 0.0, point)) is None:
+                if (moved := _refit(problem, None, point)) is None:
                     break
                 problem, point = moved, method.warm_start(moved, penalty, _loosened(moved, point))
         else:
@@ -120,23 +119,33 @@ class PenaltyPath:
         """The penalty of least error, raised if the problem asks for a larger subset."""
         if self.problem.is_weighting or self.problem.has_fixed_size:
             return self.base_penalty  # it has no size to choose
-        size, wanted = self.problem.sizes
-        penalty = self._least_error(self._reaching(size, self.base_penalty))
-        is_near = wanted <= _MOST_GROWTH * self._kept(penalty)
-        return self._reaching(wanted, penalty) if is_near else penalty
+        (fewest, wanted), penalty = self.problem.sizes, self.base_penalty
+        if not self.problem.smoothing or self._shortfall(penalty) > self._close:
+            penalty = self._least_error(self._reaching(fewest, penalty))
+        kept = self.at(penalty)[1].kept
+        return self._reaching(wanted, penalty) if kept < wanted <= _MOST_GROWTH * kept else penalty
 
     def _reaching(self, size: float, low: float) -> float:
-        """About the least penalty, from `low` up, that keeps so much.
-
-        The size grows at most in proportion to the penalty, so these steps seldom overshoot.
-        """
+        """About the least penalty, from `low` up, that keeps so much of its own accord."""
         size *= _NEARLY  # quotas can hold a subset at just this size, which no solve hits exactly
-        while (kept := self._kept(low)) < size and low < max(self.penalty_grid):
-            low = _rounded(low * min(_OVERSHOOT * size / max(kept, 1e-9), _LONGEST_STRIDE))
-        return low
 
-    def _kept(self, penalty: float) -> float:
-        return self.at(penalty)[1].kept
+        def short(penalty: float) -> float:
+            return size / max(self._solution(penalty)[1].kept, 1e-9)
+
+        high = low
+        while short(high) > 1 and high < max(self.penalty_grid):
+            # The size grows at most in proportion to the penalty.
+            low, high = high, _rounded(high * np.clip(short(high), 2, _LONGEST_STRIDE))
+        while high > 1.2 * low * short(low) and short(low) > 1 >= short(high):
+            middle = _rounded(math.sqrt(low * short(low) * high))
+            low, high = (middle, high) if short(middle) > 1 else (low, middle)
+        return high
+
+    @property
+    def _close(self) -> float:
+        """On a large table each solve is slow, and the size barely moves with the penalty."""
+        is_rough = self.problem.is_wide or (self.problem.smoothing and self.problem.is_slow)
+        return (0.3 if is_rough else 0.1) * self.base_penalty
 
     def _least_error(self, low: float) -> float:
         """The penalty, from `low` up, that minimises `|mean z of kept rows|^2 + 1 / kept`.
@@ -144,9 +153,7 @@ class PenaltyPath:
         It is the root of `base_penalty + |Z'a|^2 / kept - penalty`. Where some imbalance cannot be
         removed, that function is flat for a long way, so the root is bracketed, not iterated to.
         """
-        # On a large table each further solve is slow, and the shares' size barely moves with it.
-        is_rough = self.problem.is_wide or (self.problem.smoothing and self.problem.is_slow)
-        close = (0.3 if is_rough else 0.1) * self.base_penalty
+        close = self._close
         if (at_low := self._shortfall(low)) <= close:
             return low
         high = _rounded(low + 1.7 * at_low)
@@ -201,7 +208,7 @@ def _loosened(problem: Problem, point: Iterate, least: float = 0.0) -> Iterate:
     )
 
 
-def _refit(problem: Problem, penalty: float, point: Iterate) -> Problem | None:
+def _refit(problem: Problem, penalty: float | None, point: Iterate) -> Problem | None:
     if problem.refit is None:
         return None
     rows = _spaced(len(problem), _SAMPLE)

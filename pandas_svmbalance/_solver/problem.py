@@ -19,6 +19,7 @@ _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, a
 _MANY_LINKS = 10_000_000  # products of a disjoint column with a dense one
 # A wide problem's hard margin: a narrower band is slow to reach, and rounding undoes its gain.
 _WIDE_BAND = 0.03
+_TINY = 30  # rows to a stratum, up to which a sample that reaches each would hold most of them
 _FEW_SAMPLES = 3  # a problem with no more rows than these have is quicker solved whole
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
 
@@ -169,8 +170,10 @@ class Problem:
     smoothing: float = 0.0
     quotas: Quotas | None = None
     # Features that depend on the rows kept: given a sample of those, their weights and the
-    # penalty, this returns the updated problem, or None once they have settled.
-    refit: Callable[[Indices, Floats, float], Self | None] | None = field(default=None, repr=False)
+    # penalty (None after a rough start), this returns the updated problem, or None once settled.
+    refit: Callable[[Indices, Floats, float | None], Self | None] | None = field(
+        default=None, repr=False
+    )
     rewards: Floats | None = None  # what keeping each row is worth; None stands for 1
     # The kept weight that the automatic penalty must reach, and that it should if it comes near.
     sizes: tuple[float, float] = (0.0, 0.0)
@@ -222,10 +225,10 @@ class Problem:
         return min(self.smoothing * self.typical_weight / penalty, 0.5)
 
     def with_strata(self, strata: csr_array) -> Self:
-        """Given its last columns: sampled by whole strata, if no sample of its rows is small."""
+        """Given its last columns: sampled by whole strata, if those are tiny."""
         by_strata = replace(self, tiny_strata=strata)
-        is_worth_it = len(self) > _FEW_SAMPLES * by_strata.capacity() and not self.is_wide
-        return by_strata if self.is_small and is_worth_it else self
+        is_tiny = _FEW_SAMPLES * by_strata.capacity() < len(self) <= _TINY * self.moments.disjoint
+        return by_strata if is_tiny and not self.is_wide else self
 
     def with_shift(self, shift: float) -> Self:
         """With so much added to every row's reward."""

@@ -66,7 +66,7 @@ class Selector:
 
     def __init__(self, problem: Problem, relaxation: Relaxation) -> None:
         self.problem, self.relaxation = problem, relaxation
-        quotas, share = problem.quotas, relaxation.share
+        quotas, share = problem.quotas, relaxation.share * (problem.weights > 0)
         self.sides = 2 if quotas is not None and quotas.sides is not None else 1
         cells = np.zeros(len(problem), dtype=np.intp) if quotas is None else quotas.cells
         given = None if quotas is None else quotas.shares
@@ -166,7 +166,7 @@ class Selector:
         held = self.fixed + np.bincount(self.groups, chosen * self.amounts, len(self.fixed))
         error = held[1::2] - held[::2] if self.sides == 2 else held - quota
         slack = np.maximum(np.abs(error) * (1 + 1e-6), self.play)
-        distance = np.where(chosen, self.merit, -self.merit) - 200 * self.partly_kept
+        distance = np.where(self.partly_kept, -np.inf, np.where(chosen, self.merit, -self.merit))
         movable = chosen & ~is_first if self.is_weighted else chosen
         kept_rows = least(np.flatnonzero(movable), distance, most_kept)
         at = np.append(kept_rows, least(np.flatnonzero(~chosen), distance, most_dropped))

@@ -6,7 +6,7 @@ solves for all the strata's multipliers, with the other features' held still.
 """
 
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,12 +17,13 @@ from .active_set import ActiveSet
 from .curvature import chances
 from .levels import Levels
 from .newton import NewtonSolver, share_kept
-from .passes import Totals, totals_of
 from .problem import FULL_WIDTH, Block, Problem
 from .subsampling import MOST_SWEEPS, ROUGH, Iterate, precision_for
 
 _MOST_FITS = 6  # of the strata's multipliers, in one pass
 _NEARLY = 0.999  # of the largest size that the strata allow
+_USEFUL = 0.35  # the part of a sample that should give curvature
+_CONTRACTION = 5  # of the gain, from one pass to the next
 _PLAY = 0.01  # of a row: how far from its quota a stratum may be left
 
 
@@ -79,11 +80,11 @@ class Strata:
         block = Block(dense, sparse[:, columns[dense.shape[1] :] - dense.shape[1]])
         return replace(active, block=block, moments=moments, fixed_total=moments.offset), columns
 
-    def sample(self, size: int) -> tuple[ActiveSet, Indices, Indices]:
-        """Whole strata with about `size` rows: as `active` gives them, and those rows."""
+    def sample(self, importance: Floats, size: int) -> "Sample":
+        """Whole strata with about `size` rows, drawn by their rows' importance."""
         problem, centre = self.problem, self.moments.centre
-        importance = np.bincount(self.codes, problem.weights * problem.leverage**2, len(centre))
-        chance = chances(importance.astype(float), size * len(centre) // len(problem))
+        own = np.bincount(self.codes, importance, len(centre)).astype(float)
+        chance = chances(own, size * len(centre) // len(problem))
         chance[self.levels.scarcest] = 1
         keys = np.ones(len(centre))
         keys[self.codes] = problem.sampling_keys
@@ -91,13 +92,36 @@ class Strata:
         if centre.any():  # shares that did not add up would allow no size but zero
             stands_for *= centre.sum() / (centre @ stands_for)
         rows = np.flatnonzero(stands_for[self.codes] * problem.weights)
-        return *self.active(rows, stands_for), rows
+        return Sample(*self.active(rows, stands_for), rows)
+
+    def corrected(self, sample: "Sample", point: Iterate, margins: Floats) -> ActiveSet:
+        """The sample with the sums of all the rows, but for the strata's, which it has whole."""
+        problem, (active, columns, rows) = self.problem, sample
+        share = share_kept(margins, point.width, problem.cap)
+        mass, own = share * problem.weights, active.block.total(active.weights * share[rows])
+        total = np.append(
+            problem.total(mass)[: self.first], (own + active.moments.offset)[self.first :]
+        )
+        # The sample's multipliers give a level of their own, which its rewards make up for.
+        level = problem.moments.level(point.b) - active.moments.level(point.b[columns])
+        active = replace(active, rewards=active.rewards + level)
+        active.fix_other_rows(share[rows], total, point.kept, problem.earned(mass))
+        if self.moments.centre.any():
+            active.fixed_kept = 0.0  # the shares add up, so its size is already the table's
+        return active
+
+
+class Sample(NamedTuple):
+    active: ActiveSet
+    columns: Indices
+    rows: Indices
 
 
 def warm_start(problem: Problem, penalty: float, start: Iterate | None) -> Iterate:
     """A rough solution, from a sample of the strata alone."""
     strata, width = Strata(problem), problem.width(penalty)
-    active, columns, _ = strata.sample(problem.capacity() // 2)
+    importance = problem.weights * problem.leverage**2
+    active, columns, _ = strata.sample(importance, problem.capacity() // 2)
     b = np.zeros(len(problem.moments.centre)) if start is None else start.b.copy()
     newton = NewtonSolver(active, penalty, b[columns], FULL_WIDTH if start is None else width)
     newton.reach_width(width, ROUGH)
@@ -107,33 +131,40 @@ def warm_start(problem: Problem, penalty: float, start: Iterate | None) -> Itera
 
 def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
     """Improve on `start` until a pass over all the rows finds little left to gain."""
-    strata, width, moments = Strata(problem), problem.width(penalty), problem.moments
-    active, columns, rows = strata.sample(problem.capacity())
-    rewards, precision = active.rewards, precision_for(problem, start)
+    strata, width, precision = (
+        Strata(problem),
+        problem.width(penalty),
+        precision_for(problem, start),
+    )
     point, margins = strata.fitted(start.b, width, start.kept)
+    importance, last_gain = _in_proportion(problem.weights * problem.leverage**2), np.inf
+    # Only the rows in the band give curvature, and one of each stratum's is spent on its quota.
+    useful = max(
+        point.in_band / problem.weights.sum() - len(strata.moments.centre) / len(problem), 0.01
+    )
+    sample = strata.sample(
+        importance, size := int(problem.capacity() * np.clip(_USEFUL / useful, 1, 3))
+    )
     for _ in range(MOST_SWEEPS):
         tick()
-        share, b = share_kept(margins, width, problem.cap), point.b.copy()
-        totals = totals_of(problem, margins, problem.total(share * problem.weights), width)
-        _correct(active, share[rows], totals, strata.first)
-        # The sample's multipliers give a level of their own, which its rewards make up for.
-        active.rewards = rewards + moments.level(b) - active.moments.level(b[columns])
-        newton = NewtonSolver(active, penalty, b[columns], width)
-        before = newton.loss
+        b, before = point.b.copy(), margins
+        newton = NewtonSolver(
+            strata.corrected(sample, point, margins), penalty, b[sample.columns], width
+        )
+        gain = newton.loss
         newton.reach_width(width, precision)
-        b[columns] = newton.b
+        b[sample.columns], gain = newton.b, gain - newton.loss
         point, margins = strata.fitted(b, width, newton.kept)
-        if before - newton.loss <= 10 * precision * newton.scale:
+        if gain <= precision * newton.scale:
             break
+        if gain > last_gain / _CONTRACTION:
+            # The sample's curvature is too far from the table's, which these rows gave this step.
+            moved = share_kept(margins, width, problem.cap) - share_kept(before, width, problem.cap)
+            importance = importance + _in_proportion(problem.weights * moved * (margins - before))
+            sample = strata.sample(importance, size := size * 3 // 2)
+        last_gain = gain
     return point
 
 
-def _correct(active: ActiveSet, share: Floats, totals: Totals, first: int) -> None:
-    """Make a sample's sums those of all the rows, but for the strata's, which it has whole."""
-    offset = np.broadcast_to(active.moments.offset, len(active.moments.centre))[first:]
-    total = np.append(
-        totals.total[:first], active.block.total(active.weights * share)[first:] + offset
-    )
-    active.fix_other_rows(share, total, totals.kept, totals.earned)
-    if active.moments.centre[first:].any():
-        active.fixed_kept = 0.0  # the shares add up, so the sample's size is already the table's
+def _in_proportion(values: Floats) -> Floats:
+    return values / max(values.sum(dtype=float), 1e-300)

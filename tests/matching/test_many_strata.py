@@ -37,11 +37,12 @@ def best_shares(problem, penalty, width):
 
 
 @pytest.mark.parametrize("estimand", ["att", "overlap"])
-@pytest.mark.parametrize("penalty", [1.0, 30.0])
-def test_the_shares_are_those_of_the_whole_program(estimand, penalty):
-    frame, names = sites(3000, 300)
+@pytest.mark.parametrize(("rows", "penalty"), [(3000, 1.0), (3000, 30.0), (10_000, 1.0)])
+def test_the_shares_are_those_of_the_whole_program(estimand, rows, penalty):
+    frame, names = sites(rows, rows // 10)
     study = read_study(frame, "t", names, exact="site", estimand=estimand)[0]
     ((_, path),) = prepare(study, "quadprog").paths
+    assert (path.problem.tiny_strata is None) == (rows == 3000)
     found = path.shares(penalty)
     best = best_shares(path.at(penalty)[0], penalty, found.width)
     assert found.share.sum() == pytest.approx(best.sum(), rel=0.01)
@@ -56,6 +57,33 @@ def test_a_match_keeps_the_promise(mode, estimand):
     matched = frame.svmbal.match("t", names, **options)
     assert_promise(frame, matched, "t", names, **options)
     assert (matched.t == 0).sum() >= 0.7 * frame.t.sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*too few rows in an arm")
+@pytest.mark.parametrize("rows", [5000, 100_000])
+def test_whole_quotas_leave_the_means_far_closer_than_chance(rows):
+    frame, names = sites(rows, rows // 10, seed=3)
+    matched = frame.svmbal.match("t", names, exact="site")
+    treated, controls = (matched.loc[matched.t == arm, names].sum(axis=1) for arm in (1, 0))
+    assert abs(treated.mean() - controls.mean()) < 0.3 * controls.sem()
+
+
+def test_a_stratum_with_an_odd_control_is_not_made_up_for_by_far_rows():
+    frame, names = sites(40_000, 4000, seed=5)
+    matched = frame.svmbal.match("t", names, exact="site", estimand="overlap", ratio=2)
+    treated, controls = (matched.loc[matched.t == arm, names].sum(axis=1) for arm in (1, 0))
+    assert abs(treated.mean() - controls.mean()) < treated.sem()
+
+
+def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum():
+    frame, names = simulate(8000, columns=3, seed=4, strength=1.5)
+    frame["site"] = np.arange(len(frame)) // 10
+    frame = frame[frame.groupby("site").t.transform("min") == 0]
+    study = read_study(frame, "t", names, exact="site")[0]
+    ((_, path),) = prepare(study, "quadprog").paths
+    problem, found = path.at(0.5)[0], path.shares(0.5)
+    kept = np.bincount(problem.quotas.cells, found.share)
+    assert kept[problem.quotas.shares > 0] == pytest.approx(1, abs=0.02)
 
 
 def test_weights_give_thousands_of_strata_their_shares():
