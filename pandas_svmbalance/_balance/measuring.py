@@ -150,13 +150,15 @@ def with_weights(arms: list[tuple[Floats, Group]]) -> list[Weighted]:
 
 
 def _number(arms: list[tuple[Floats, Group]], with_ks: bool) -> Sums:
-    shifts, own = [(*values[:1], np.nan)[0] for values, _ in arms], []
-    for (values, group), shift in zip(arms, shifts, strict=True):
-        weighted = group.weighted(x := values - shift)
-        own.append([weighted.sum(), weighted @ x, *group.exposures @ weighted])
+    """It overwrites the values."""
     ks = np.full(len(pairs(len(arms))[0]), np.nan)
     if with_ks and len(ks):
         ks = ks_distance(with_weights(arms))
+    shifts, own = [(*values[:1], np.nan)[0] for values, _ in arms], []
+    for (x, group), shift in zip(arms, shifts, strict=True):
+        x -= shift
+        weighted = group.weighted(x)
+        own.append([weighted.sum(), weighted @ x, *group.exposures @ weighted])
     shared = [group.sums for _, group in arms]
     return Sums(np.array([shifts]), np.array([shared]), np.array([own]), ks[None])
 

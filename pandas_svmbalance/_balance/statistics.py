@@ -132,6 +132,6 @@ def distinct_terms(study: Study, before: Balance, ranks: tuple[tuple[int, ...], 
             continue
         place, *levels = ranks[1 + covariate]
         within = -2 if level is None else level if level == MISSING else levels[level]
-        if not (len(levels) == 2 and within == 1 and not study.covariates[covariate].missing.any()):
+        if not (len(levels) == 2 and within == 1 and not study.covariates[covariate].has_gaps):
             keys[at] = place, within
     return sorted(keys, key=keys.__getitem__)

@@ -25,6 +25,7 @@ Ranks = tuple[tuple[int, ...], ...]
 
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+_HUGE = 4_000_000  # words that are allocated together, and freed together
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
 INDICATOR = -OFF_GRID, 1.0  # the scaling of a 0/1 column that is mostly zero
@@ -50,8 +51,10 @@ class Words:
             if len(column.levels) > MAX_LEVELS or (ranks and not ranks[at][1:]):
                 columns[at] = _by_name(column)
         held = [at for at, column in enumerate(columns) if not isinstance(column, RareColumn)]
-        # One allocation gets huge pages, which are far cheaper to fill than many small ones.
-        numbers = np.empty((len(held), len(study)), dtype=np.float32)
+        # A large allocation gets huge pages, which are far cheaper to fill than many small ones.
+        together = -(-_HUGE // max(len(study), 1))
+        blocks = (held[at : at + together] for at in range(0, len(held), together))
+        numbers = [row for own in blocks for row in np.empty((len(own), len(study)), np.float32)]
         found = list(scalings or [INDICATOR] * len(columns))
 
         def encode(row: int) -> Values:
@@ -59,10 +62,12 @@ class Words:
             if column.is_category:
                 found[at] = None
                 return column.values.astype(np.int32, copy=False)
-            found[at] = scaling = (scalings[at] if scalings else None) or scaling_of(column.values)
+            found[at] = scaling = (scalings[at] if scalings else None) or scaling_of(column)
             return _scaled(column.values, scaling, numbers[row])
 
-        dense = dict(zip(held, parallel_map(encode, range(len(held)), numbers.size), strict=True))
+        dense = dict(
+            zip(held, parallel_map(encode, range(len(held)), len(held) * len(study)), strict=True)
+        )
         return cls(tuple(found), [len(column.levels) for column in columns], dense, study.rare)
 
     def __len__(self) -> int:

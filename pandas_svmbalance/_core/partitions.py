@@ -22,6 +22,7 @@ R = TypeVar("R")
 _CELLS = 600_000  # in a partition: few enough for the cache, and enough to keep threads off the GIL
 # On fewer rows NumPy clips five times more slowly, and on a power of two it transposes as slowly.
 _FEWEST_ROWS = 4_112
+_FEW_CODES = 4
 ONE_COLUMN = 2  # the width of a pass over one column, with a temporary array
 
 
@@ -138,6 +139,13 @@ def least(rows: Indices, keys: Floats, most: int) -> Indices:
 def systematic(chances: Floats) -> Indices:
     """A sample with these chances, of rows that are in random order already."""
     return np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
+
+
+def counts(codes: Indices, count: int) -> Indices:
+    """How often each of so many codes occurs. `np.bincount` is slow on a few."""
+    if count > _FEW_CODES:
+        return np.bincount(codes, minlength=count)
+    return np.array([np.count_nonzero(codes == code) for code in range(count)])
 
 
 def rows_by_code(codes: Indices, count: int = 0) -> list[Indices]:

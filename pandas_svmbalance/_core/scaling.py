@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .partitions import Partitions
+from .study import Column
 from .types import Floats, Indices
 
 Scaling = tuple[float, float]  # origin and unit
@@ -20,11 +21,9 @@ _MOST_STEPS = 2.0**40  # in a unit, so that a fill value does not make the other
 _SORT_UP_TO = 100_000  # values: among more, a probe narrows the search for the median
 
 
-def scaling_of(values: Floats) -> Scaling:
-    if np.isnan(low := values.min(initial=np.inf)):
-        values = values[~np.isnan(values)]
-        low = values.min(initial=np.inf)
-    if low >= (high := values.max(initial=-np.inf)):
+def scaling_of(column: Column) -> Scaling:
+    values, (low, high) = column.seen, column.extremes
+    if low >= high:
         return _constant(low)
     ranks, near = _ranks(len(values)), values
     if len(values) > _SORT_UP_TO:
@@ -79,12 +78,10 @@ class Probe(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, values: Floats, rows: int) -> "Probe":
+    def of(cls, column: Column, rows: int) -> "Probe":
         """`rows` counts those of all the partitions."""
-        if np.isnan(low := values.min(initial=np.inf)):
-            values = values[~np.isnan(values)]
-            low = values.min(initial=np.inf)
-        return cls(values[:: _stride(rows)].copy(), len(values), low, values.max(initial=-np.inf))
+        values = column.seen
+        return cls(values[:: _stride(rows)].copy(), len(values), *column.extremes)
 
 
 def scalings_of(parts: Partitions[list[Floats]], probes: list[list[Probe]]) -> list[Scaling]:

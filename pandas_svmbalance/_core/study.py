@@ -1,5 +1,6 @@
 """A study as arrays: what the table becomes, and all that later steps see."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from .design import Design
 from .indicators import RareIndicators
-from .partitions import ONE_COLUMN, LocalPartitions, partition, take
+from .partitions import ONE_COLUMN, LocalPartitions, counts, partition, take
 from .threads import parallel_map
 from .types import ColumnKind, Floats, Indices, Mask, Rows, Values
 
@@ -34,6 +35,26 @@ class Column:
     @property
     def missing(self) -> Mask:
         return self.values < 0 if self.is_category else np.isnan(self.values)
+
+    @cached_property
+    def _lowest(self) -> float:
+        return float(self.values.min(initial=0 if self.is_category else np.inf))
+
+    @property
+    def has_gaps(self) -> bool:
+        return self._lowest < 0 if self.is_category else math.isnan(self._lowest)
+
+    @property
+    def seen(self) -> Values:
+        """The values, without the gaps."""
+        return self.values[~self.missing] if self.has_gaps else self.values
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """A number's lowest and highest values. They are infinite if it has none."""
+        seen = self.seen
+        low = seen.min(initial=np.inf) if self.has_gaps else self._lowest
+        return float(low), float(seen.max(initial=-np.inf))
 
     @property
     def codes(self) -> Indices:
@@ -152,7 +173,7 @@ class Study:
         return self.design.kind.groups(self.treatment)
 
     def group_sizes(self, rows: Rows | Mask = slice(None)) -> Indices:
-        return np.bincount(self.groups[rows], minlength=len(self.design.kind.names))
+        return counts(self.groups[rows], len(self.design.kind.names))
 
     @property
     def mass(self) -> Floats:

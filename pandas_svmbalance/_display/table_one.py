@@ -105,7 +105,7 @@ def _kind_of_row(
         return "n (%)", (0.0, 1.0)
     if level is not None:
         return f"{'Missing' if level == MISSING else column.levels[level]}, n (%)", (0.0, 1.0)
-    values = np.unique(column.values[~column.missing]).tolist() if is_binary else []
+    values = np.unique(column.seen).tolist() if is_binary else []
     if is_binary and set(values) <= {0, 1}:
         return "n (%)", (0.0, 1.0)
     if len(values) == 2 and column.kind == "number":

@@ -161,7 +161,7 @@ class _Summary(NamedTuple):
     def of(cls, column: Column) -> "_Summary":
         if column.is_category:
             return cls(np.bincount(column.values + 1, minlength=len(column.levels) + 1), Spread())
-        seen = column.values[~column.missing]
+        seen = column.seen
         return cls(np.array([len(column.values) - len(seen), len(seen)]), Spread.of(seen))
 
     def merged(self, other: "_Summary") -> "_Summary":

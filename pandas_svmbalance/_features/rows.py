@@ -93,7 +93,7 @@ class SortedRows:
     def __init__(
         self, study: Study, words: Words, order: RowOrder, format: RowFormat, keys: Hashes | None
     ) -> None:
-        """Only the rows of a table that is in partitions have `keys`."""
+        """It uses up the `words`. Only the rows of a table that is in partitions have `keys`."""
         self.study, self.format, self.order, self.of = study, format, order.rows, order.of
         self.treatment, self.keys = (
             order.of(words.dense[0]),
@@ -114,7 +114,7 @@ class SortedRows:
         self.codes = encoding.codes(study, order.rows, np.int8)
 
         def gather(row: int) -> tuple[Mask | None, Indices]:
-            values = order.of(words.dense[1 + encoding.numbers[row]], out=self.numbers[row])
+            values = order.of(words.dense.pop(1 + encoding.numbers[row]), out=self.numbers[row])
             centre, limit = np.float32(format.shift[row]), format.limits[row]
             gaps, far = None, np.empty(0, dtype=np.intp)
             if np.isnan(lowest := values.min(initial=centre)):
@@ -128,6 +128,7 @@ class SortedRows:
         found = list(parallel_map(gather, range(len(self.numbers)), self.numbers.size))
         self.gaps = {row: gaps for row, (gaps, _) in enumerate(found) if gaps is not None}
         self.outliers = [far for _, far in found]
+        words.dense.clear()
 
     def __len__(self) -> int:
         return len(self.order)

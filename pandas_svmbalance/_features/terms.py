@@ -28,11 +28,10 @@ def find_terms(study: Study) -> tuple[Term, ...]:
             return [Term(at, None, True)]
         if at >= len(study.covariates) and not _is_tabled(study, column):
             return []
-        missing = column.missing
-        gaps = [Term(at, MISSING, True)] if missing.any() else []
+        gaps = [Term(at, MISSING, True)] if column.has_gaps else []
         if column.is_category:
             return [Term(at, level, True) for level in range(len(column.levels))] + gaps
-        values = column.values[~missing] if gaps else column.values
+        values = column.seen
         return [Term(at, None, _is_binary(values)), *gaps] if len(values) else gaps
 
     cells = 0 if study.rare else len(study) * len(study.columns)

@@ -93,7 +93,7 @@ def _check_numbering(column: Column) -> None:
     named_so = _ID_NAME.search(name)
     if column.kind != "number" or not (named_so or _COUNTER_NAME.search(name)):
         return
-    values = column.values[~column.missing]
+    values = column.seen
     if len(values) < _FEWEST_IDS or (values != np.round(values)).any():
         return
     count = len(pd.unique(values))

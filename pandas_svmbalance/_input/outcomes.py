@@ -69,7 +69,7 @@ def _check_values(column: Column, study: Study, copies: set[int]) -> None:
     if copies and len(np.unique(column.values)) > 2:
         other = study.covariates[min(copies)].label
         raise _was_seen(column.label, f"a copy of the matching covariate {other!r}")
-    seen = column.values[~column.missing]
+    seen = column.seen
     if not len(seen) or seen.min() == seen.max():
         raise DataError(
             f"Outcome {column.label!r} {'has the same value' if len(seen) else 'is missing'} in "

@@ -84,7 +84,7 @@ def _shares(column: Column, given: Any) -> list[tuple[float | None, float]]:
         if column.is_category
         else read_column(levels)
     )
-    present = np.unique(column.values[~column.missing])
+    present = np.unique(column.seen)
     is_present = np.isin(asked.values, present) & (asked.kind == column.kind)
     if absent := [
         key for key, share, has in zip(keys, shares, is_present, strict=True) if share and not has

@@ -12,6 +12,7 @@ import pandas as pd
 from .._core.design import DEFAULT_TOLERANCE, Design
 from .._core.errors import DataError, DataWarning, listing, warn
 from .._core.limits import MANY_RARE, MAX_COLUMNS
+from .._core.partitions import counts
 from .._core.study import Study
 from .._core.types import (
     Arm,
@@ -198,11 +199,11 @@ def read_weights(series: pd.Series) -> Floats:
 
 def _check_sizes(treatment: Hashable, arms: tuple[Arm, ...], values: Values) -> None:
     if arms:
-        counts = np.bincount(values, minlength=len(arms))
-        if counts.min() < _MIN_ARM:
+        sizes = counts(values, len(arms))
+        if sizes.min() < _MIN_ARM:
             raise DataError(
-                f"Treatment {treatment!r} has too few rows in arm {arms[int(counts.argmin())]!r}: "
-                f"{counts.min()}. Each arm needs at least {_MIN_ARM}; correct or drop stray rows."
+                f"Treatment {treatment!r} has too few rows in arm {arms[int(sizes.argmin())]!r}: "
+                f"{sizes.min()}. Each arm needs at least {_MIN_ARM}; correct or drop stray rows."
             )
     elif len(values) < _MIN_DOSES or values.min() == values.max():
         raise DataError(

@@ -152,6 +152,6 @@ def _take_named(
             continue
         # Levels or gaps that only the frame has would leave the others' shares short of one.
         theirs, ours = columns[frame.terms[there].covariate], study.columns[term.covariate]
-        has_gaps = (term.covariate, MISSING) in place and not ours.missing.any()
+        has_gaps = (term.covariate, MISSING) in place and not ours.has_gaps
         if term.level is None or (theirs.levels == ours.levels and not has_gaps):
             moments[:, at] = own[:, there]

@@ -57,7 +57,6 @@ class Task:
         ]
         self.linear, self.terms = linear_features(population, terms)
         self.rows, self.leverage = self.linear.rows, self.linear.leverage()
-        population.hashed.words.dense.clear()  # as large as the table, and the rows have a copy
         self.criteria = BalanceCriteria(design, before, *self._leeway(lacking))
         is_kernel = design.mode == "kernel"
         self.kernel = (

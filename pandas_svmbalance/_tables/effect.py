@@ -60,7 +60,7 @@ class Effects:
     @cached_property
     def any_missing(self) -> bool:
         """Whether some outcome has gaps, so that every row counts them."""
-        return any(column.missing.any() for column in self.question.outcomes)
+        return any(column.has_gaps for column in self.question.outcomes)
 
     def table(self) -> pd.DataFrame:
         """The effects in all the rows."""

@@ -146,7 +146,7 @@ def check_outcome(column: Column, time: Column | None, measure: Measure) -> None
         )
     if measure != "rate_ratio" or time is None:
         return
-    counts = column.values[~column.missing]
+    counts = column.seen
     if (counts < 0).any() or set(np.unique(counts).tolist()) == {1, 2}:
         raise DataError(
             f"A rate needs a count of events, but {column.label!r} has negative values, or is "

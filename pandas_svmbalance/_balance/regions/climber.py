@@ -6,6 +6,7 @@ give that for every place of one edge at once, as a regression tree finds its sp
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -28,15 +29,21 @@ class HillClimber:
     second: Floats
     objective: Objective
 
+    @cached_property
+    def _both(self) -> Floats:
+        return np.column_stack([self.first, self.second]).astype(float)
+
     def value(self, region: Region) -> float:
         inside = self.grid.mask(region)
         return float(self.objective(self.first @ inside, self.second @ inside))
 
     def refined(self, region: Region) -> Region:
         """Move each edge in turn to its best place."""
-        for _ in range(min(len(region.conditions), 2)):
-            for at in range(len(region.conditions)):
-                region = self._moved(region, at)
+        edges, at_rest = len(region.conditions), 0  # the edges that are known to be at their best
+        for move in range(2 * edges):
+            before, region = region, self._moved(region, move % edges)
+            if (at_rest := at_rest + 1 if region == before else 1) == edges:
+                break
         return region
 
     def _moved(self, region: Region, at: int) -> Region:
@@ -50,13 +57,19 @@ class HillClimber:
             for side in (moving.holds, not moving.holds)
         )
         order = grid.order(moving.variable)
-        order = order[(above != below)[order]]
-        values = grid.values(moving.variable)[order]
+        if rest and not region.parity:  # then only the rows that meet the rest can move
+            order = order.take(np.flatnonzero((above != below).take(order)))
+        values = grid.values(moving.variable).take(order)
         if not len(steps := np.flatnonzero(values[1:] > values[:-1])):
             return region
         # As the cut rises past a row, that row enters the region or leaves it.
-        change = np.where(below[order], 1.0, -1.0)
-        sums = (x @ above + (change * x[order]).cumsum()[steps] for x in (self.first, self.second))
+        moved = self._both.take(order, axis=0)
+        if region.parity:
+            moved[above.take(order)] *= -1
+        running = moved.view(complex)[:, 0].cumsum().take(steps)  # both sums, in one pass
+        sign = -1 if moving.holds and not region.parity else 1
+        start = above.astype(float) @ self._both
+        sums = start[0] + sign * running.real, start[1] + sign * running.imag
         best = steps[np.argmax(self.objective(*sums).astype(np.float32))]
         conditions.insert(at, replace(moving, cut=cut_between(values[best], values[best + 1])))
         return replace(region, conditions=tuple(conditions))

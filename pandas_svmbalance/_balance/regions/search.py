@@ -92,7 +92,7 @@ class Search:
         tries += _TURNING * turnable_slopes(region)
         return Finding(region, z, self.limit(tries))
 
-    @property
+    @cached_property
     def climber(self) -> HillClimber:
         return HillClimber(self.grid, self.signed, self.variance, self.z)
 

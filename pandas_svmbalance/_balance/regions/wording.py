@@ -40,7 +40,7 @@ def _condition(condition: Condition, study: Study) -> str:
     inside = values[condition.test(values)]
     if len(inside) and -np.inf < inside.min() == inside.max() and (values == inside[0]).sum() > 1:
         return f"{column.label} = {_value(column, inside[0])}"
-    gaps = " or missing" if not condition.holds and column.missing.any() else ""
+    gaps = " or missing" if not condition.holds and column.has_gaps else ""
     return f"{column.label} {sign} {_value(column, _shortest(values, condition.cut))}{gaps}"
 
 

@@ -90,7 +90,7 @@ def _dose_names(cuts: Floats, top: float) -> list[str]:
 def _few_as_levels(column: Column) -> Column:
     if column.kind != "number":
         return column
-    seen = column.values[~column.missing]
+    seen = column.seen
     for part in (seen[:1000], seen):
         if len(values := np.unique(part)) > _FEW_VALUES:
             return column
@@ -102,7 +102,7 @@ def _histograms(
     panels: list[_Panel], groups: int, unit: str, ax: canvas.Place
 ) -> tuple[Axes, list[Patch]]:
     column, last = panels[0].column, panels[-1]
-    seen = column.values[~column.missing]
+    seen = column.seen
     edges = _edges(seen, panels[0].groups[~column.missing], int(np.bincount(last.groups).min()))
     tails = bands.tails(seen, edges)
     shares, titles = [], []

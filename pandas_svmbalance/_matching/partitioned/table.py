@@ -14,7 +14,7 @@ from ..._core.partitions import Partitions, local
 from ..._core.sampling import SAMPLE, KeyedRows, row_keys, sample
 from ..._core.scaling import Probe, Scaling, scalings_of
 from ..._core.study import Column, Study, stack
-from ..._core.types import Floats, Hashes, Indices, Values
+from ..._core.types import Hashes, Indices, Values
 from ..._features.terms import find_terms
 from ..population import Population
 
@@ -58,11 +58,12 @@ class Table:
     @classmethod
     def of(cls, parts: Partitions[Study], rows: int) -> Self:
         def first_look(part: Study) -> tuple[Study, Indices, list[Probe]]:
-            return _outline(part), part.group_sizes(), [Probe.of(x, rows) for x in _numbers(part)]
+            return _outline(part), part.group_sizes(), [Probe.of(c, rows) for c in _numbers(part)]
 
         outlines, sizes, probes = zip(*parts.map(first_look), strict=True)
         columns = hashed_columns(outline := stack(outlines))
-        found = iter(scalings_of(parts.map(_numbers), list(map(list, zip(*probes, strict=True)))))
+        values = parts.map(lambda part: [column.values for column in _numbers(part)])
+        found = iter(scalings_of(values, list(map(list, zip(*probes, strict=True)))))
         scalings = tuple(None if column.is_category else next(found) for column in columns)
         words = parts.map(lambda part: Words.of(part, scalings)).cache()
         ranks = rank_by_content(
@@ -96,8 +97,8 @@ class Table:
         return measure_partitions(self.studies, terms, self.sample.study, rows)
 
 
-def _numbers(part: Study) -> list[Floats]:
-    return [column.values for column in hashed_columns(part) if not column.is_category]
+def _numbers(part: Study) -> list[Column]:
+    return [column for column in hashed_columns(part) if not column.is_category]
 
 
 def _outline(part: Study) -> Study:
