@@ -250,8 +250,11 @@ class Matcher:
 
         def solve(arm: int | None, constraints: Constraints) -> Solution | None:
             subproblem = make_subproblem(task, arm, constraints)
-            own = None if penalty is None else self._own(task.solved_arms.index(arm), penalty)
-            return self._solve(subproblem, PenaltyPath(subproblem.problem), own)
+            if penalty is None:
+                return self._solve(subproblem, PenaltyPath(subproblem.problem), None)
+            at = task.solved_arms.index(arm)
+            path = PenaltyPath(subproblem.problem, self.paths[at][1])
+            return self._solve(subproblem, path, self._own(at, penalty))
 
         if len(task.solved_arms) == 1:
             return [solve(task.solved_arms[0], constraints)]

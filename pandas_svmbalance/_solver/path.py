@@ -30,8 +30,9 @@ _SAMPLE = 25_000  # rows, for a refit
 
 
 class PenaltyPath:
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, unconstrained: "PenaltyPath | None" = None) -> None:
+        """A problem with constraints may have the path of the same one without them."""
+        self.problem, self._unconstrained = problem, unconstrained
         self._unit = _rounded(0.5 * problem.typical_weight)
         # The automatic penalty when no imbalance is left. A kernel's many features overstate how
         # much of an outcome they explain, so there the variance counts double.
@@ -92,7 +93,10 @@ class PenaltyPath:
         if penalty == self.base_penalty or (
             self.problem.is_wide and self.problem.moments.radius.any()
         ):
-            problem, point = self.problem, method.warm_start(self.problem, penalty, None)
+            problem, point = (
+                self.problem,
+                method.warm_start(self.problem, penalty, self._start(penalty)),
+            )
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, None, point)) is None:
                     break
@@ -108,6 +112,18 @@ class PenaltyPath:
                 break
             problem, point = moved, method.solve(moved, penalty, _loosened(moved, point))
         return problem, point
+
+    def _start(self, penalty: float) -> Iterate | None:
+        """For a wide problem, the solution without its constraints."""
+        if self._unconstrained is None or not self.problem.is_wide:
+            return None
+        (other, point), own = self._unconstrained.at(penalty), self.problem.moments
+        shared, theirs = own.radius == 0, other.moments.radius == 0
+        if not np.array_equal(own.penalised[shared], other.moments.penalised[theirs]):
+            return None
+        b = np.zeros(len(shared))
+        b[shared] = point.b[theirs]
+        return replace(point, b=b)
 
     def _parent(self, penalty: float) -> float:
         if penalty < 2 * self.base_penalty:

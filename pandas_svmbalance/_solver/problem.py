@@ -19,6 +19,7 @@ _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, a
 _MANY_LINKS = 10_000_000  # products of a disjoint column with a dense one
 # A wide problem's hard margin: a narrower band is slow to reach, and rounding undoes its gain.
 _WIDE_BAND = 0.03
+_NARROWEST = 0.003  # of any band that is drawn from, for the same reason
 _TINY = 30  # rows to a stratum, up to which a sample that reaches each would hold most of them
 _FEW_SAMPLES = 3  # a problem with no more rows than these have is quicker solved whole
 _MOST_RELIEF = 2.5  # how many times smaller a high penalty lets a sample be
@@ -220,9 +221,9 @@ class Problem:
         """The width of the band. A wider one than 1/2 would thin rows that need no thinning."""
         if self.is_weighting:
             return FULL_WIDTH  # it only sets the weights' scale
-        if self.is_wide and not self.smoothing:
-            return _WIDE_BAND
-        return min(self.smoothing * self.typical_weight / penalty, 0.5)
+        if not self.smoothing:
+            return _WIDE_BAND * self.is_wide
+        return min(max(self.smoothing * self.typical_weight / penalty, _NARROWEST), 0.5)
 
     def with_strata(self, strata: csr_array) -> Self:
         """Given its last columns: sampled by whole strata, if those are tiny."""
