@@ -25,6 +25,7 @@ Ranks = tuple[tuple[int, ...], ...]
 
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+_SCRATCH = 50_000  # numbers that are scaled at a time
 _HUGE = 4_000_000  # words that are allocated together, and freed together
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
@@ -200,12 +201,12 @@ def _places(keys: Hashes) -> list[int]:
 
 def _scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
     """Numbers as float32 distances from the origin, in the unit."""
-
-    def fill(run: slice) -> None:
-        with np.errstate(over="ignore"):  # an edited value may be far off the scale
-            np.multiply(values[run] - scaling[0], 1 / scaling[1], out=out[run], casting="same_kind")
-
-    partition(len(values)).for_each(fill)
+    scratch = np.empty(_SCRATCH)
+    with np.errstate(over="ignore"):  # an edited value may be far off the scale
+        for start in range(0, len(values), _SCRATCH):
+            run = slice(start, start + _SCRATCH)
+            distances = np.subtract(values[run], scaling[0], out=scratch[: len(out[run])])
+            np.multiply(distances, 1 / scaling[1], out=out[run], casting="same_kind")
     return out
 
 

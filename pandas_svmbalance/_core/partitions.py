@@ -113,11 +113,11 @@ def local(parts: Sequence[P], cells: int = 0) -> LocalPartitions[P]:
 
 
 def partition(
-    rows: int | slice, width: int = ONE_COLUMN, units: Indices | None = None
+    rows: int | slice, width: int = ONE_COLUMN, units: Indices | None = None, cells: int = 0
 ) -> LocalPartitions[slice]:
     """Split rows that are `width` cells wide. No run parts one of the sorted `units`."""
     start, stop = (rows.start, rows.stop) if isinstance(rows, slice) else (0, rows)
-    cuts = [*range(start, stop, max(_CELLS // width, _FEWEST_ROWS))] or [start]
+    cuts = [*range(start, stop, max((cells or _CELLS) // width, _FEWEST_ROWS))] or [start]
     if units is not None:
         cuts = np.unique(np.searchsorted(units, units[cuts])).tolist()
     return local(list(map(slice, cuts, [*cuts[1:], stop])), (stop - start) * width)

@@ -52,7 +52,7 @@ class Centring:
                 mass = weights[:, run]
                 return [own.total(mass, raw, z) + np.outer(mass.sum(axis=1, dtype=float), near)]
 
-            target, parts = weights[:, rows.target].astype(float), basis.partitions(rows.target)
+            target, parts = weights[:, rows.target].astype(float), own.partitions(rows.target)
             levels = [
                 np.bincount(rows.derived(w.codes)[rows.target] + 1, target[1], len(w.share) + 1)[1:]
                 for w in basis.sparse

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._core.partitions import LocalPartitions, partition
 from .._core.types import Floats, Indices, Rows
 from .blocks import Pairs
 from .feature_map import FeatureMap
 
 _FEWEST = 60  # pairs, below which writing them out is quicker
+_CELLS = 2_500_000  # at a time: enough for huge pages, where the allocator keeps none for reuse
 
 
 class Expansion:
@@ -31,6 +33,9 @@ class Expansion:
                 others = tuple(each for each in basis.blocks if each is not block)
                 self.basis = replace(basis, blocks=others, kinds=basis.kinds[self.is_written])
                 break
+
+    def partitions(self, rows: slice) -> LocalPartitions[slice]:
+        return partition(rows, self.basis.width, cells=_CELLS)
 
     def of(self, rows: Rows) -> tuple[Floats, Floats]:
         """The features that are written out, and the pairs' factors."""

@@ -47,16 +47,18 @@ class Score:
         if self.model is not None:
             model = self.model.on(rows)
             score = model.partitions(len(rows)).per_row(
-                lambda run: np.choose(
-                    folds[run], np.dot(self.slopes, _features(model, run)), mode="wrap"
-                )
+                lambda run: _of_own_fold(np.dot(self.slopes, _features(model, run)), folds[run])
             )
         for variable, effects in self.effects:
             if isinstance(codes := rows.derived(variable), csr_array):
-                score += np.choose(folds, effects @ codes.T, mode="wrap")
+                score += _of_own_fold(effects @ codes.T, folds)
             else:
                 score += effects[codes + 1]
         return score
+
+
+def _of_own_fold(values: Floats, folds: Indices) -> Floats:
+    return values[0] if len(values) == 1 else values[folds, np.arange(len(folds))]
 
 
 def _folds(rows: SortedRows) -> Indices:

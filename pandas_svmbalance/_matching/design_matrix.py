@@ -102,7 +102,7 @@ class DesignMatrix:
             mass = np.atleast_2d(rule(margins[part], part) * factors).astype(np.float32)
             return [expansion.total(mass, *features)]
 
-        (sums,) = expansion.basis.partitions(self.rows).sum(visit)
+        (sums,) = expansion.partitions(self.rows).sum(visit)
         if rule is None:
             return margins, np.empty(0)
         total = (sums - sums[:, :1] * self.shift)[self.factor, self.source] * self.gain
