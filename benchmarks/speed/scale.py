@@ -22,9 +22,9 @@ def claims(name, scale):
     return Study(runpy.run_path(str(DATA.parent / "cases.py"))["claims"](0, rows, codes)[0])
 
 
-def many_strata(scale):
+def many_strata(scale, strength=0.5):
     """Ten rows to a stratum. Those with no control are left out, since `att` would refuse them."""
-    frame = normal(round(500_000 * scale), columns=5, strength=0.5, offset=-1.3).frame
+    frame = normal(round(500_000 * scale), strength=strength).frame
     frame["site"] = np.random.default_rng(1).integers(len(frame) // 10, size=len(frame))
     return Study(frame[frame.groupby("site").t.transform("min") == 0], {"exact": "site"})
 
@@ -116,6 +116,7 @@ CASES = {
         for who in (our_calls, lasso)
     },
     "50k-strata": partial(runner.apart, our_calls, many_strata),
+    "50k-strata-thin": partial(runner.apart, our_calls, partial(many_strata, strength=1.0)),
     "50-arms": partial(runner.apart, our_calls, many_arms),
     "10m-dask": partial(runner.apart, on_a_cluster, 10_000_000),
     "50m-dask": partial(runner.apart, on_a_cluster, 50_000_000),

@@ -13,6 +13,7 @@ from .._core.types import Floats, Kept, Penalty
 from .._solver.gacv import gacv
 from .._solver.path import PenaltyPath
 from .._solver.problem import Problem
+from .._solver.tuning import TunedPath
 from . import refusals
 from .arms import arm_subproblem
 from .constraints import Constraints, tightened
@@ -56,18 +57,18 @@ class Matcher:
         self.task = task
         self.is_kernel = task.design.mode == "kernel"
         self.with_ks = with_ks or self.is_kernel
-        self._paths: list[tuple[Subproblem, PenaltyPath]] = []
+        self._paths: list[tuple[Subproblem, TunedPath]] = []
         self._attempts: dict[float, tuple[Subset | None, Subset | None]] = {}
 
     @property
-    def paths(self) -> list[tuple[Subproblem, PenaltyPath]]:
+    def paths(self) -> list[tuple[Subproblem, TunedPath]]:
         """The problems with no constraints but the strata."""
         if not self._paths:
             subproblems = [
                 make_subproblem(self.task, arm, Constraints()) for arm in self.task.solved_arms
             ]
             self._paths = [
-                (subproblem, PenaltyPath(subproblem.problem)) for subproblem in subproblems
+                (subproblem, TunedPath(subproblem.problem)) for subproblem in subproblems
             ]
         return self._paths
 

@@ -19,10 +19,12 @@ With `smoothing`, the hinge is rounded off over a band of margins of some `width
 and is the row's share: its chance of being kept in the draw. With no cap at 1 it is a weight, and
 `weighting` needs no draw.
 
-A `problem` is solved along a `path` of penalties by `subsampling` and `newton`. `relaxation` takes
-it to the hard margin with `qp`, and `rounding` to whole rows. A wide problem, with thousands of
-sparse columns, takes its steps by `conjugate` gradients, is drawn in `stages`, and is repaired by a
-`walk`. A long one is `partitioned`: solved in a few `passes`, and drawn in `partitioned_rows`.
+A `problem` is solved along a `path` of penalties by `subsampling` and `newton`, and `tuning` picks
+one. `relaxation` takes it to the hard margin with `qp`, and `rounding` to whole rows. A wide
+problem, with thousands of sparse columns, takes its steps by `conjugate` gradients, is drawn in
+`stages`, and is repaired by a `walk`. A long one is `partitioned`: solved in a few `passes`, and
+drawn in `partitioned_rows`. One with `tiny_strata` is sampled by whole strata, whose quotas
+`apportion` makes whole.
 
 Needs only `_core`, and never pandas.
 """

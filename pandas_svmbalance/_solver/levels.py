@@ -10,9 +10,10 @@ finds the size at which `centre . step = 0`, so that the steps leave the margins
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from .._core.types import Floats, Mask
-from .active_set import ActiveSet
+from .._core.types import Floats, Mask, Numbers
+from .problem import MomentConditions
 
 _MOST_ITERATIONS, _MOST_SIZES = 12, 6
 _CLOSE = 1e-4  # of a row
@@ -22,20 +23,27 @@ _FAR = 1e3  # stands in for the cap of a share that has none
 
 
 class Levels:
-    """The disjoint features of an active set, which must be equalities."""
+    """The disjoint features of some rows, which must be equalities."""
 
-    def __init__(self, active: ActiveSet, is_strict: Mask) -> None:
+    def __init__(
+        self,
+        sparse: csr_array,
+        weights: Floats,
+        cap: float,
+        moments: MomentConditions,
+        fixed: Numbers,
+        is_strict: Mask,
+    ) -> None:
         """Only a stratum that `is_strict`, with no proximal term, can cap the size."""
-        assert active.block.sparse is not None
-        count, features = active.moments.disjoint, len(active.moments.centre)
+        count, features = moments.disjoint, len(moments.centre)
         self.columns = slice(features - count, features)
-        entries = active.block.sparse[:, -count:].tocoo()
-        used = (entries.data != 0) & (active.weights[entries.row] > 0)
+        entries = sparse[:, -count:].tocoo()
+        used = (entries.data != 0) & (weights[entries.row] > 0)
         self.rows, self.codes = entries.row[used], entries.col[used].astype(np.intp)
-        self.values, self.cap = entries.data[used], active.cap
-        self.masses = self.values * active.weights[self.rows]
-        self.centre = active.moments.centre[self.columns]
-        self.fixed = np.broadcast_to(active.fixed_total, features)[self.columns]
+        self.values, self.cap = entries.data[used], cap
+        self.masses = self.values * weights[self.rows]
+        self.centre = moments.centre[self.columns]
+        self.fixed = np.broadcast_to(fixed, features)[self.columns]
         most = self.fixed + self.cap * np.bincount(self.codes, self.masses, count).clip(1e-30)
         sizes = np.where(
             is_strict[self.columns] & (self.centre > 0), most, np.inf

@@ -223,10 +223,12 @@ class NewtonSolver:
     @cached_property
     def _levels(self) -> Levels | None:
         """The exact strata, if they are so many that some would hold up each step."""
-        moments = self.active.moments
+        active, moments = self.active, self.active.moments
         if moments.disjoint < _MANY_STRATA or not moments.is_equality[-moments.disjoint :].all():
             return None
-        return Levels(self.active, self._ridge == 0)
+        assert active.block.sparse is not None
+        rows = active.block.sparse, active.weights, active.cap
+        return Levels(*rows, moments, active.fixed_total, self._ridge == 0)
 
     def _nearness(self) -> Floats:
         """What damps a step: rows outside the band, the more the sooner they would enter it."""

@@ -32,7 +32,7 @@ from .subsampling import Iterate
 from .weighting import checked_weights, weights_at
 
 _MOST_DRAWS = 3  # each frees four times the rows of the last
-_LITTLE = 0.015  # of the bound: a draw that is so near it has no more to gain from further rows
+_LITTLE = 0.003  # of the bound: a first draw that falls further short has strained its few rows
 _OUTER, _FEW = 0.7, 0.004  # of the limit on distance; of the kept rows
 
 
@@ -127,8 +127,9 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
     stays, totals, picked, fixed = visit_all(problem.parts, visit, all_reach)
     near, went = Picked.joined(picked)
     found, alone = _solve_near(problem, near, penalty, point, totals), near.problem(problem)
-    if problem.smoothing and found.converged and found.value >= (1 - _LITTLE) * found.bound:
-        return _Draw(near, went, stays, fixed, found, True)
+    if problem.smoothing and size <= problem.capacity(penalty):
+        is_near = found.value >= (1 - _LITTLE) * found.bound
+        return _Draw(near, went, stays, fixed, found, found.converged and is_near)
     # Rows that changed near the limit show that some past it would too.
     is_outer = _distance(alone, near.margins, near.leverage, width) > _OUTER * limit
     changed = np.abs(found.share - _is_drawn(alone, near.margins, width)) @ (

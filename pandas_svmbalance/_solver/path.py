@@ -1,6 +1,4 @@
-"""The regularisation path: solutions along a grid of penalties, and the rules that choose one.
-
-    automatic = the penalty that minimises |mean z of the kept rows|^2 + 1 / kept
+"""The regularisation path: solutions along a grid of penalties.
 
 Each solution is warm-started from the one before it, counting from a fixed base. So it depends on
 its penalty alone, and not on what was solved earlier: a frontier's row and `match` agree.
@@ -24,8 +22,7 @@ _FOR_WEIGHTS = 3  # the variance of weights counts three times
 _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
-_MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
-_NEARLY, _LONGEST_STRIDE = 0.999, 50.0  # see `_reaching`
+NEARLY = 0.999  # of a size at which quotas hold a subset, and which no solve hits exactly
 _SAMPLE = 25_000  # rows, for a refit
 
 
@@ -33,11 +30,11 @@ class PenaltyPath:
     def __init__(self, problem: Problem, unconstrained: "PenaltyPath | None" = None) -> None:
         """A problem with constraints may have the path of the same one without them."""
         self.problem, self._unconstrained = problem, unconstrained
-        self._unit = _rounded(0.5 * problem.typical_weight)
+        self._unit = rounded(0.5 * problem.typical_weight)
         # The automatic penalty when no imbalance is left. A kernel's many features overstate how
         # much of an outcome they explain, so there the variance counts double.
         factor = _FOR_WEIGHTS if problem.is_weighting else 2 if problem.smoothing else 1
-        self.base_penalty = _rounded(factor * self._unit)
+        self.base_penalty = rounded(factor * self._unit)
         self._solved: dict[float, tuple[Problem, Iterate]] = {}
         self._final: dict[float, tuple[Problem, Iterate]] = {}
         self._method = subsampling if problem.tiny_strata is None else tiny_strata
@@ -57,27 +54,27 @@ class PenaltyPath:
         top = np.quantile(block.dot(pull) - moments.centre @ pull, 0.95)
         ratio = max(float(max(top, 0) / self._unit) ** (1 / (_GRID_POINTS - 1)), 1.3)
         steps = [_TIGHTEST, *(ratio**step for step in range(_GRID_POINTS))]
-        return [_rounded(self._unit * step) for step in steps]
+        return [rounded(self._unit * step) for step in steps]
 
     def at(self, penalty: float) -> tuple[Problem, Iterate]:
         """The problem, refitted to the rows that this penalty keeps, and its solution."""
         if penalty not in self._final:
-            problem, point = self._solution(penalty)
-            if problem.smoothing and point.kept < _NEARLY * (fewest := problem.sizes[0]):
+            problem, point = self.free_solution(penalty)
+            if problem.smoothing and point.kept < NEARLY * (fewest := problem.sizes[0]):
                 # A higher penalty would give these shares too, after many more solves.
                 problem, point = at_size(problem, point, fewest)
                 point = self._method.solve(problem, penalty, point)
             self._final[penalty] = problem.with_shift(point.shift), point
         return self._final[penalty]
 
-    def _solution(self, penalty: float) -> tuple[Problem, Iterate]:
+    def free_solution(self, penalty: float) -> tuple[Problem, Iterate]:
         """The same, even if that keeps less than a row for each stratum."""
         if penalty not in self._solved:
             self._solved[penalty] = self._solve(penalty)
         return self._solved[penalty]
 
     def to_draw(self, penalty: float) -> tuple[Problem, Iterate]:
-        """The same, with whole numbers for the quotas of many strata."""
+        """Like `at`, with whole numbers for the quotas of many strata."""
         if (whole := with_whole_quotas(*self.at(penalty))) is None:
             return self.at(penalty)
         return whole[0], self._method.solve(whole[0], penalty, whole[1])
@@ -93,17 +90,15 @@ class PenaltyPath:
         if penalty == self.base_penalty or (
             self.problem.is_wide and self.problem.moments.radius.any()
         ):
-            problem, point = (
-                self.problem,
-                method.warm_start(self.problem, penalty, self._start(penalty)),
-            )
+            problem = self.problem
+            point = method.warm_start(problem, penalty, self._start(penalty))
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, None, point)) is None:
                     break
                 problem, point = moved, method.warm_start(moved, penalty, _loosened(moved, point))
         else:
             parent = self._parent(penalty)
-            problem, point = self._solution(parent)
+            problem, point = self.free_solution(parent)
             problem = _refit(problem, penalty, point) or problem
             point = _loosened(problem, point, 0.1 * math.log(penalty / parent))
         point = method.solve(problem, penalty, point)
@@ -127,87 +122,11 @@ class PenaltyPath:
 
     def _parent(self, penalty: float) -> float:
         if penalty < 2 * self.base_penalty:
-            return self.base_penalty if 16 * penalty > self.base_penalty else _rounded(8 * penalty)
+            return self.base_penalty if 16 * penalty > self.base_penalty else rounded(8 * penalty)
         return max([self.base_penalty, *(step for step in self.penalty_grid if step < penalty)])
 
-    @cached_property
-    def automatic(self) -> float:
-        """The penalty of least error, raised if the problem asks for a larger subset."""
-        if self.problem.is_weighting or self.problem.has_fixed_size:
-            return self.base_penalty  # it has no size to choose
-        (fewest, wanted), penalty = self.problem.sizes, self.base_penalty
-        if not self.problem.smoothing or self._shortfall(penalty) > self._close:
-            penalty = self._least_error(self._reaching(fewest, penalty))
-        kept = self.at(penalty)[1].kept
-        return self._reaching(wanted, penalty) if kept < wanted <= _MOST_GROWTH * kept else penalty
 
-    def _reaching(self, size: float, low: float) -> float:
-        """About the least penalty, from `low` up, that keeps so much of its own accord."""
-        size *= _NEARLY  # quotas can hold a subset at just this size, which no solve hits exactly
-
-        def short(penalty: float) -> float:
-            return size / max(self._solution(penalty)[1].kept, 1e-9)
-
-        high = low
-        while short(high) > 1 and high < max(self.penalty_grid):
-            # The size grows at most in proportion to the penalty.
-            low, high = high, _rounded(high * np.clip(short(high), 2, _LONGEST_STRIDE))
-        while high > 1.2 * low * short(low) and short(low) > 1 >= short(high):
-            middle = _rounded(math.sqrt(low * short(low) * high))
-            low, high = (middle, high) if short(middle) > 1 else (low, middle)
-        return high
-
-    @property
-    def _close(self) -> float:
-        """On a large table each solve is slow, and the size barely moves with the penalty."""
-        is_rough = self.problem.is_wide or (self.problem.smoothing and self.problem.is_slow)
-        return (0.3 if is_rough else 0.1) * self.base_penalty
-
-    def _least_error(self, low: float) -> float:
-        """The penalty, from `low` up, that minimises `|mean z of kept rows|^2 + 1 / kept`.
-
-        It is the root of `base_penalty + |Z'a|^2 / kept - penalty`. Where some imbalance cannot be
-        removed, that function is flat for a long way, so the root is bracketed, not iterated to.
-        """
-        close = self._close
-        if (at_low := self._shortfall(low)) <= close:
-            return low
-        high = _rounded(low + 1.7 * at_low)
-        while (at_high := self._shortfall(high)) > close:
-            fall, stride = at_low - at_high, high - low
-            low, at_low = high, at_high
-            if fall > 0.4 * at_high:
-                high = _rounded(low + stride * at_low / fall)  # the secant finds the root nearby
-            else:
-                larger = [step for step in self.penalty_grid if step > 1.5 * low]
-                high = larger[0] if larger else _rounded(max(4 * low, low + 2 * at_low))
-        for _ in range(5):
-            if at_high >= -close:
-                break
-            # The secant, kept inside the bracket on the log scale.
-            guess = low + (high - low) * at_low / (at_low - at_high)
-            part = np.clip(np.log(guess / low) / np.log(high / low), 0.2, 0.8)
-            middle = _rounded(low * (high / low) ** part)
-            if high < 1.25 * low or abs(here := self._shortfall(middle)) <= close:
-                return middle
-            if here > 0:
-                low, at_low = middle, here
-            else:
-                high, at_high = middle, here
-        return high if at_high >= -close else _rounded(np.sqrt(low * high))
-
-    def _shortfall(self, penalty: float) -> float:
-        problem, point = self.at(penalty)
-        if penalty > 1e12:
-            return 0.0
-        if problem.smoothing:
-            return self.base_penalty - penalty * point.hinge / max(point.kept, 1e-9)
-        # At the optimum, kept = hinge + penalty * |b|^2. Near it, that side is the more accurate.
-        imbalance = penalty * problem.moments.ridge(point.b)
-        return self.base_penalty - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)
-
-
-def _rounded(penalty: float) -> float:
+def rounded(penalty: float) -> float:
     """Three digits, so that a printed penalty can be passed back."""
     return float(f"{penalty:.3g}")
 

@@ -200,14 +200,15 @@ def _solve_near_margin(
 def hard_margin(active: ActiveSet, penalty: float, start: Iterate, is_draw: bool) -> _Solved:
     """Shares of which few are fractions.
 
-    A draw of very many rows may leave more of them: rounding so few of the kept rows adds under a
-    hundredth to the variance of a mean, and the flips take most of that out.
+    A draw of very many rows may leave more fractions. Rounding a tenth of the kept rows adds under
+    a hundredth to the variance of a mean, and the flips take most of that out.
     """
     exact = vertex_rows(start)
     rough = int(min(_PARTLY_DRAWN * start.kept, _ROUGHER * exact, len(active.block) / 2))
     if not is_draw or rough < 2 * exact or active.moments.radius @ np.abs(start.b):
         return _vertex(NewtonSolver(active, penalty, start.b, start.width), exact)
-    distance = np.abs(active.margins(start.b))  # a band with all the rows would be slow to factor
+    # It starts from a band of three times so many, since the Hessian of them all would be slow.
+    distance = np.abs(active.margins(start.b))
     width = 2 * float(np.quantile(distance, min(3 * rough / len(distance), 1)))
     newton = NewtonSolver(active, penalty, start.b, min(width, start.width))
     newton.narrow(_PRECISION, rough, few=rough)

@@ -35,15 +35,11 @@ class Strata:
         moments = problem.moments
         self.first = len(moments.centre) - moments.disjoint
         self.codes = self.matrix.indices  # each row has one entry
-        self.moments = own = moments.among(
-            self.first + np.arange(moments.disjoint), moments.disjoint
+        count, weights = moments.disjoint, problem.weights.astype(float)
+        self.moments = own = moments.among(self.first + np.arange(count), count)
+        self.levels = Levels(
+            self.matrix, weights, problem.cap, own, own.offset, np.ones(count, dtype=bool)
         )
-        block, weights = (
-            Block(np.empty((len(problem), 0)), self.matrix),
-            problem.weights.astype(float),
-        )
-        alone = ActiveSet(block, weights, weights, own, "", weights, problem.cap, own.offset)
-        self.levels = Levels(alone, np.ones(moments.disjoint, dtype=bool))
 
     def fitted(self, b: Floats, width: float, kept: float) -> tuple[Iterate, Floats]:
         """The point at which each stratum meets its quota of this size, and the margins there.

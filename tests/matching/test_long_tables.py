@@ -5,12 +5,15 @@ import pandas as pd
 import pytest
 from long_study import NAMES, ROWS, long_table
 from scipy import stats
-from support import assert_promise
+from support import assert_promise, simulate
 
 from pandas_svmbalance import BalanceWarning, OverlapError
 from pandas_svmbalance._core import sampling
 from pandas_svmbalance._core.partitions import local
+from pandas_svmbalance._input.study import read_study
+from pandas_svmbalance._matching.designs import prepare_any
 from pandas_svmbalance._matching.partitioned import table as tables
+from pandas_svmbalance._solver.subsampling import warm_start
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +116,13 @@ def test_rows_without_counterparts_are_counted_in_the_whole_table(frame):
     assert lacking.rows[0] == pytest.approx((table.c > 2.4).sum(), rel=0.005)
     with pytest.raises(OverlapError, match="no counterparts on 'c'"):
         frame.assign(t=frame.t.mask(frame.c > 1.2, 1)).svmbal.match("t", NAMES)
+
+
+def test_the_first_sample_holds_the_thin_tail_that_sets_the_size():
+    frame, names = simulate(300_000, columns=4, seed=2, strength=2.0)
+    ((_, path),) = prepare_any(read_study(frame, "t", names)[0], "quadprog").paths
+    rough = warm_start(path.problem, path.base_penalty, None)
+    assert rough.kept == pytest.approx(path.at(path.base_penalty)[1].kept, rel=0.1)
 
 
 def test_every_narrow_band_of_the_true_score_is_balanced(frame):
