@@ -95,7 +95,7 @@ class Tails:
 
     @cached_property
     def _chords(self) -> list[Floats]:
-        """The straight parts as a sum of ramps, which is five times quicker than `np.interp`."""
+        """The straight parts as a sum of ramps, which is quicker than `np.interp`."""
         knots = (self.knots.astype(float) - self.mean) / self.deviation
         heights = _one_sided_squares(knots)
         slopes = np.diff(heights) / np.diff(knots)

@@ -92,8 +92,9 @@ class Search:
         tries += _TURNING * turnable_slopes(region)
         return Finding(region, z, self.limit(tries))
 
-    @cached_property
+    @property
     def climber(self) -> HillClimber:
+        """Not cached: it refers back to the search, and that cycle would keep the grid alive."""
         return HillClimber(self.grid, self.signed, self.variance, self.z)
 
     def seeds(self) -> list[Region]:
