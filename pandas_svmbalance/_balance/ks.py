@@ -12,26 +12,47 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.partitions import RUN, rows_by_code, runs
 from .._core.types import Floats, Indices, Mask
 
 KS_LIMIT = 0.1  # the usual threshold, like that of the SMD
-_SORT_BELOW = 20_000  # rows
 _MOST_BINS = 32_000  # so that a bin's number fits in 16 bits
-_PROBE = 256  # values of each arm, whose range the bins span
+_PROBE = 1_000  # values whose range the bins span
 
 Weighted = tuple[Floats, Floats | None]  # an arm's values, and any weights
 
 
-def ks_distance(arms: list[Weighted]) -> Floats:
+class Observed(NamedTuple):
+    """A number's values, with no gaps, and the arm and any weight of each."""
+
+    values: Floats
+    arms: Indices
+    weights: Floats | None
+    arm_count: int
+
+    def take(self, at: Indices) -> "Observed":
+        weights = None if self.weights is None else self.weights.take(at)
+        return Observed(self.values.take(at), self.arms.take(at), weights, self.arm_count)
+
+    def by_arm(self) -> list[Weighted]:
+        return [
+            (self.values.take(at), None if self.weights is None else self.weights.take(at))
+            for at in rows_by_code(self.arms, self.arm_count)
+        ]
+
+
+def ks_by_sorting(arms: list[Weighted]) -> Floats:
     """The largest gap between each pair of arms' distribution functions; 0 if one is empty."""
-    if (rows := sum(len(values) for values, _ in arms)) < _SORT_BELOW:
-        steps = [_steps(*arm) for arm in arms]
-        return np.array([_gap(steps[i], steps[j]) for i, j in zip(*pairs(len(arms)), strict=True)])
-    bins = Bins.spanning([values for values, _ in arms], rows)
-    places = bins.places(arms)
-    counts = bins.counts(arms, places)
+    steps = [_steps(*arm) for arm in arms]
+    return np.array([_gap(steps[i], steps[j]) for i, j in zip(*pairs(len(arms)), strict=True)])
+
+
+def ks_by_bins(number: Observed) -> Floats:
+    """The same, for many rows."""
+    bins = Bins.spanning(number.values, len(number.values))
+    counts = bins.counts(number, places := bins.places(number.values))
     unsure = unsure_bins(counts)
-    return bins.distances(counts, unsure, pick(arms, places, unsure))
+    return bins.distances(counts, unsure, pick(number, places, unsure))
 
 
 class Bins(NamedTuple):
@@ -42,31 +63,35 @@ class Bins(NamedTuple):
     size: int
 
     @classmethod
-    def spanning(cls, arms: list[Floats], rows: int) -> "Bins":
+    def spanning(cls, values: Floats, rows: int) -> "Bins":
         """For so many rows, from any of their values."""
-        probe = np.sort(np.concatenate([x[:: len(x) // _PROBE + 1] for x in arms]))
-        low, high = probe[[len(probe) // 100, -1 - len(probe) // 100]] if len(probe) else (0, 0)
-        return cls(float(low), float(high), min(10 * math.isqrt(rows), _MOST_BINS))
+        probe = np.sort(values[:: len(values) // _PROBE + 1])
+        low, high = probe[[len(probe) // 200, -1 - len(probe) // 200]] if len(probe) else (0, 0)
+        return cls(float(low), float(high), min(10 * math.isqrt(rows) + 1, _MOST_BINS))
 
-    def places(self, arms: list[Weighted]) -> list[Indices]:
-        return [self._place(values) for values, _ in arms]
+    def places(self, values: Floats) -> Indices:
+        places, scratch = np.empty(len(values), np.uint16), np.empty(min(RUN, len(values)))
+        for run in runs(len(values)):
+            position = values[run].clip(self.low, self.high, out=scratch[: run.stop - run.start])
+            position -= self.low
+            position *= (self.size - 1) / (self.high - self.low) if self.high > self.low else 0.0
+            places[run] = position
+        return places
 
-    def _place(self, values: Floats) -> Indices:
-        position = values.clip(self.low, self.high)
-        position -= self.low
-        position *= (self.size - 1) / (self.high - self.low) if self.high > self.low else 0.0
-        return position.astype(np.int16)
-
-    def counts(self, arms: list[Weighted], places: list[Indices]) -> Floats:
+    def counts(self, number: Observed, places: Indices) -> Floats:
         """Each arm's weight in each bin."""
-        each = zip(places, arms, strict=True)
-        return np.array([np.bincount(at, w, self.size) for at, (_, w) in each], dtype=float)
+        counts = np.zeros(number.arm_count * self.size)
+        step = np.min_scalar_type(len(counts)).type(self.size)
+        for run in runs(len(places)):
+            cells = number.arms[run] * step + places[run]
+            np.add.at(counts, cells, 1.0 if number.weights is None else number.weights[run])
+        return counts.reshape(-1, self.size)
 
     def distances(self, counts: Floats, unsure: Mask, picked: list[Weighted]) -> Floats:
         """From the weights in all bins, and the values in those that are `unsure`."""
         points = np.sort(np.concatenate([values for values, _ in picked]))
         settled = np.where(unsure, 0.0, counts).cumsum(axis=1)
-        inner = settled[:, self._place(points)] + cumulative(picked, points)
+        inner = settled[:, self.places(points)] + cumulative(picked, points)
         return _widest_gaps(np.hstack([counts.cumsum(axis=1), inner]) / _totals(counts))
 
 
@@ -82,15 +107,11 @@ def unsure_bins(counts: Floats) -> Mask:
     return unsure
 
 
-def pick(arms: list[Weighted], places: list[Indices], unsure: Mask) -> list[Weighted]:
-    """The values in these bins."""
+def pick(number: Observed, places: Indices, unsure: Mask) -> list[Weighted]:
+    """Each arm's values in these bins."""
     first, last = int(unsure.argmax()), len(unsure) - 1 - int(unsure[::-1].argmax())
-    picked = []
-    for (values, weights), bins in zip(arms, places, strict=True):
-        near = np.flatnonzero((bins >= first) & (bins <= last))
-        at = near[unsure.take(bins.take(near))]
-        picked.append((values.take(at), None if weights is None else weights.take(at)))
-    return picked
+    near = np.flatnonzero((places >= first) & (places <= last))
+    return number.take(near[unsure.take(places.take(near))]).by_arm()
 
 
 def _totals(counts: Floats) -> Floats:

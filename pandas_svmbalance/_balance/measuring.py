@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._core.partitions import take
+from .._core.partitions import RUN, runs, take
 from .._core.study import Column, Study
 from .._core.threads import parallel_map
 from .._core.types import Floats, Indices, Values
 from .._features.terms import Term
-from .ks import Weighted, ks_distance, pairs
+from .ks import Observed, ks_by_bins, ks_by_sorting, pairs
 from .statistics import Balance, standardise
+
+_SORT_BELOW = 20_000  # rows
 
 
 class Sums(NamedTuple):
@@ -82,13 +84,26 @@ class Group:
         own = [len(self.rows)] * 2 if w is None else [w.sum(), w @ w]
         return np.array([*own, *d.sum(axis=1), *np.einsum("ij,ij->i", d, self.exposures)])
 
+    def moments(self, column: Floats) -> tuple[float, Floats]:
+        """A number's shift, and the sums that it enters."""
+        shift = column[self.rows[0]] if len(self.rows) else np.nan
+        scratch, sums = np.empty((2, min(RUN, len(self.rows)))), np.zeros(2 + len(self.exposures))
+        for run in runs(len(self.rows)):
+            x, weighted = scratch[:, : run.stop - run.start]
+            np.subtract(column.take(self.rows[run], out=x, mode="wrap"), shift, out=x)
+            weighted = (
+                x if self.weights is None else np.multiply(x, self.weights[run], out=weighted)
+            )
+            sums += [weighted.sum(), weighted @ x, *self.exposures[:, run] @ weighted]
+        return shift, sums
+
 
 def measure(
     study: Study, terms: tuple[Term, ...], with_ks: bool = True, rows: Indices | None = None
 ) -> Balance:
     """The balance of a study, or of some `rows`. Unless `with_ks`, numbers get a KS of NaN."""
     rows = np.arange(len(study)) if rows is None else rows
-    sums = term_sums(study, terms, arm_groups(study, rows, Scales.of(study, rows)), with_ks)
+    sums = Measured(study, rows, Scales.of(study, rows)).sums(terms, with_ks)
     return replace(finish(terms, sums), units=_effective_units(study, rows))
 
 
@@ -103,64 +118,54 @@ def _effective_units(study: Study, rows: Indices) -> Floats | None:
     return total**2 / np.maximum(squares, 1e-300)
 
 
-def arm_groups(study: Study, rows: Indices, scales: Scales) -> list[Group]:
-    kind, treatment = study.design.kind, study.treatment.take(rows)
-    weights = None if study.weights is None else study.weights.take(rows) / scales.weight
-    exposures = (kind.exposures(treatment) - scales.centres[:, None]) / scales.spreads[:, None]
-    everyone, arm = Group(rows, weights, exposures), kind.groups(treatment)
-    return [everyone.where(np.flatnonzero(arm == at)) for at in range(len(kind.names))]
+class Measured:
+    """Some of a study's rows, in order."""
 
+    def __init__(self, study: Study, rows: Indices, scales: Scales) -> None:
+        kind, self._at = study.design.kind, slice(None) if len(rows) == len(study) else rows
+        treatment = take(study.treatment, self._at)
+        weights = None if study.weights is None else take(study.weights, self._at) / scales.weight
+        exposures = (kind.exposures(treatment) - scales.centres[:, None]) / scales.spreads[:, None]
+        self.study, self._everyone = study, Group(rows, weights, exposures)
+        self._arms, self._arm_count = kind.groups(treatment).astype(np.uint8), len(kind.names)
 
-def term_sums(study: Study, terms: tuple[Term, ...], groups: list[Group], with_ks: bool) -> Sums:
-    owners = np.array([term.covariate for term in terms])
-    is_rare = study.is_rare[owners]
-    owned: dict[int, list[Term]] = {}
-    for at in np.flatnonzero(~is_rare):
-        owned.setdefault(terms[at].covariate, []).append(terms[at])
+    def number(self, column: Column) -> Observed:
+        values = take(column.values, self._at)
+        found = Observed(values, self._arms, self._everyone.weights, self._arm_count)
+        return found.take(np.flatnonzero(~np.isnan(values))) if column.has_gaps else found
 
-    def sums(at: int) -> list[Sums]:
-        column, own, found = study.columns[at], owned[at], []
-        levels = [term.level for term in own if term.level is not None]
-        if len(levels) < len(own):
-            arms = values_by_arm(groups, column.values, has_gaps=bool(levels))
-            found.append(_number(arms, with_ks and not own[0].binary))
-        return found + ([_levels(groups, column, np.array(levels))] if levels else [])
+    def sums(self, terms: tuple[Term, ...], with_ks: bool) -> Sums:
+        study, arms = self.study, range(self._arm_count)
+        groups = [self._everyone.where(np.flatnonzero(self._arms == arm)) for arm in arms]
+        is_rare = study.is_rare[np.array([term.covariate for term in terms])]
+        owned: dict[int, list[Term]] = {}
+        for at in np.flatnonzero(~is_rare):
+            owned.setdefault(terms[at].covariate, []).append(terms[at])
 
-    found = [*chain.from_iterable(parallel_map(sums, list(owned), len(study) * len(owned)))]
-    found += [_rare(groups, study.rare.matrix)] if study.rare else []
-    places = np.argsort(np.argsort(is_rare, kind="stable"))
-    return Sums(*(np.concatenate(each)[places] for each in zip(*found, strict=True)))
+        def sums(at: int) -> list[Sums]:
+            column, own, found = study.columns[at], owned[at], []
+            levels = [term.level for term in own if term.level is not None]
+            if len(levels) < len(own):
+                found.append(self._number(groups, column, with_ks and not own[0].binary))
+            return found + ([_levels(groups, column, np.array(levels))] if levels else [])
 
+        found = [*chain.from_iterable(parallel_map(sums, list(owned), len(study) * len(owned)))]
+        found += [_rare(groups, study.rare.matrix)] if study.rare else []
+        places = np.argsort(np.argsort(is_rare, kind="stable"))
+        return Sums(*(np.concatenate(each)[places] for each in zip(*found, strict=True)))
 
-def values_by_arm(
-    groups: list[Group], column: Floats, has_gaps: bool
-) -> list[tuple[Floats, Group]]:
-    """Each arm's values of a number, and the rows that have them."""
-    found = []
-    for group in groups:
-        x = take(column, group.rows)
-        if has_gaps:
-            x, group = x.take(seen := np.flatnonzero(~np.isnan(x))), group.where(seen)
-        found.append((x, group))
-    return found
-
-
-def with_weights(arms: list[tuple[Floats, Group]]) -> list[Weighted]:
-    return [(values, group.weights) for values, group in arms]
-
-
-def _number(arms: list[tuple[Floats, Group]], with_ks: bool) -> Sums:
-    """It overwrites the values."""
-    ks = np.full(len(pairs(len(arms))[0]), np.nan)
-    if with_ks and len(ks):
-        ks = ks_distance(with_weights(arms))
-    shifts, own = [(*values[:1], np.nan)[0] for values, _ in arms], []
-    for (x, group), shift in zip(arms, shifts, strict=True):
-        x -= shift
-        weighted = group.weighted(x)
-        own.append([weighted.sum(), weighted @ x, *group.exposures @ weighted])
-    shared = [group.sums for _, group in arms]
-    return Sums(np.array([shifts]), np.array([shared]), np.array([own]), ks[None])
+    def _number(self, groups: list[Group], column: Column, with_ks: bool) -> Sums:
+        values, ks = column.values, np.full(len(pairs(len(groups))[0]), np.nan)
+        if column.has_gaps:
+            groups = [g.where(np.flatnonzero(~np.isnan(values.take(g.rows)))) for g in groups]
+        if with_ks and len(ks):
+            if len(self._arms) < _SORT_BELOW:
+                ks = ks_by_sorting([(values.take(group.rows), group.weights) for group in groups])
+            else:
+                ks = ks_by_bins(self.number(column))
+        shifts, own = zip(*(group.moments(values) for group in groups), strict=True)
+        shared = [group.sums for group in groups]
+        return Sums(np.array([shifts]), np.array([shared]), np.array([own]), ks[None])
 
 
 def _levels(groups: list[Group], column: Column, levels: Indices) -> Sums:

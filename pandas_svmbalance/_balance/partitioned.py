@@ -1,24 +1,15 @@
 """The balance of a study whose rows are in partitions, in two passes over them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._core.partitions import Partitions
 from .._core.study import Study
 from .._core.types import Floats
-from .._features.terms import MISSING, Term
-from .ks import Bins, Weighted, pick, unsure_bins
-from .measuring import (
-    Scales,
-    Sums,
-    arm_groups,
-    finish,
-    measure,
-    term_sums,
-    values_by_arm,
-    with_weights,
-)
+from .._features.terms import Term
+from .ks import Bins, Observed, Weighted, pick, unsure_bins
+from .measuring import Measured, Scales, Sums, finish, measure
 from .statistics import Balance
 
 _MOST_CELLS = 4_000_000  # of the bins of all numbers and arms, in one partition
@@ -33,33 +24,31 @@ def measure_partitions(
         return next(iter(parts.map(lambda whole: measure(whole, terms, with_ks))))
     scales, arms = Scales.of(probe, np.arange(len(probe))), len(probe.design.arms)
     numbers = [at for at, term in enumerate(terms) if not term.binary and with_ks and arms]
-    gapped = {term.covariate for term in terms if term.level == MISSING}
 
-    def columns(part: Study) -> list[list[Weighted]]:
-        groups = arm_groups(part, np.arange(len(part)), scales)
-        return [
-            with_weights(values_by_arm(groups, part.columns[at].values, at in gapped))
-            for at in (terms[at].covariate for at in numbers)
-        ]
+    def measured(part: Study) -> Measured:
+        return Measured(part, np.arange(len(part)), scales)
+
+    def columns(part: Measured) -> Iterator[Observed]:
+        return (part.number(part.study.columns[terms[at].covariate]) for at in numbers)
 
     most = max(_MOST_CELLS // max(len(numbers) * arms, 1), 100)
-    bins = [Bins.spanning([x for x, _ in column], rows) for column in columns(probe)]
+    bins = [Bins.spanning(number.values, rows) for number in columns(measured(probe))]
     bins = [each._replace(size=min(each.size, most)) for each in bins]
 
-    def count(part: Study) -> tuple[Sums, Floats]:
-        sums = term_sums(part, terms, arm_groups(part, np.arange(len(part)), scales), False)
-        counts = [b.counts(x, b.places(x)) for b, x in zip(bins, columns(part), strict=True)]
-        return sums, np.array(counts)
+    def count(part: Measured) -> tuple[Sums, Floats]:
+        counts = [b.counts(x, b.places(x.values)) for b, x in zip(bins, columns(part), strict=True)]
+        return part.sums(terms, with_ks=False), np.array(counts)
 
-    sums, counts = parts.map(count).reduce(lambda a, b: (a[0].merged(b[0]), a[1] + b[1]))
+    each = parts.map(measured)
+    sums, counts = each.map(count).reduce(lambda a, b: (a[0].merged(b[0]), a[1] + b[1]))
     unsure = list(map(unsure_bins, counts))
 
-    def in_doubt(part: Study) -> list[list[Weighted]]:
-        each = zip(bins, columns(part), unsure, strict=True)
-        return [list(map(_tallied, pick(x, b.places(x), doubt))) for b, x, doubt in each]
+    def in_doubt(part: Measured) -> list[list[Weighted]]:
+        own = zip(bins, columns(part), unsure, strict=True)
+        return [list(map(_tallied, pick(x, b.places(x.values), doubt))) for b, x, doubt in own]
 
     if numbers:
-        by_number = zip(*parts.map(in_doubt), strict=True)
+        by_number = zip(*each.map(in_doubt), strict=True)
         picked = [list(map(_joined, zip(*arms, strict=True))) for arms in by_number]
         sums.ks[numbers] = list(map(Bins.distances, bins, counts, unsure, picked))
     return finish(terms, sums)

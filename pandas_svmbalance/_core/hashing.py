@@ -14,7 +14,7 @@ import numpy as np
 
 from .indicators import RareIndicators
 from .limits import MAX_LEVELS
-from .partitions import Partitions, local, partition
+from .partitions import RUN, Partitions, local, partition, runs
 from .scaling import OFF_GRID, Scaling, scaling_of
 from .study import Column, RareColumn, Study, recode
 from .threads import parallel_map
@@ -25,7 +25,6 @@ Ranks = tuple[tuple[int, ...], ...]
 
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
-_SCRATCH = 50_000  # numbers that are scaled at a time
 _HUGE = 4_000_000  # words that are allocated together, and freed together
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
@@ -201,10 +200,9 @@ def _places(keys: Hashes) -> list[int]:
 
 def _scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
     """Numbers as float32 distances from the origin, in the unit."""
-    scratch = np.empty(_SCRATCH)
+    scratch = np.empty(min(RUN, len(values)))
     with np.errstate(over="ignore"):  # an edited value may be far off the scale
-        for start in range(0, len(values), _SCRATCH):
-            run = slice(start, start + _SCRATCH)
+        for run in runs(len(values)):
             distances = np.subtract(values[run], scaling[0], out=scratch[: len(out[run])])
             np.multiply(distances, 1 / scaling[1], out=out[run], casting="same_kind")
     return out

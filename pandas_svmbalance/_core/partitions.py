@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .threads import parallel_map
-from .types import Floats, Indices, Rows
+from .types import Floats, Indices, Rows, Values
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -23,6 +23,7 @@ _CELLS = 600_000  # in a partition: few enough for the cache, and enough to keep
 # On fewer rows NumPy clips five times more slowly, and on a power of two it transposes as slowly.
 _FEWEST_ROWS = 4_112
 _FEW_CODES = 4
+RUN = 60_000  # rows
 ONE_COLUMN = 2  # the width of a pass over one column, with a temporary array
 
 
@@ -123,6 +124,11 @@ def partition(
     return local(list(map(slice, cuts, [*cuts[1:], stop])), (stop - start) * width)
 
 
+def runs(rows: int) -> list[slice]:
+    """For a loop over one column, whose temporary arrays then stay in the cache."""
+    return [slice(start, min(start + RUN, rows)) for start in range(0, rows, RUN)]
+
+
 def take(values: NDArray[Any], rows: Rows) -> NDArray[Any]:
     """Some rows, along the last axis: a view of a run, and for positions the quickest copy."""
     return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
@@ -141,11 +147,14 @@ def systematic(chances: Floats) -> Indices:
     return np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
 
 
-def counts(codes: Indices, count: int) -> Indices:
-    """How often each of so many codes occurs. `np.bincount` is slow on a few."""
+def tally(codes: Indices, count: int, weights: Floats | None = None) -> Values:
+    """How often each of so many codes occurs, or its weight. `np.bincount` is slow on a few."""
     if count > _FEW_CODES:
-        return np.bincount(codes, minlength=count)
-    return np.array([np.count_nonzero(codes == code) for code in range(count)])
+        return np.bincount(codes, weights, count)
+    each = (codes == code for code in range(count))
+    if weights is None:
+        return np.array(list(map(np.count_nonzero, each)))
+    return np.array([np.einsum("i,i", weights, has_code, dtype=float) for has_code in each])
 
 
 def rows_by_code(codes: Indices, count: int = 0) -> list[Indices]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .design import Design
 from .indicators import RareIndicators
-from .partitions import ONE_COLUMN, LocalPartitions, counts, partition, take
+from .partitions import ONE_COLUMN, LocalPartitions, partition, take, tally
 from .threads import parallel_map
 from .types import ColumnKind, Floats, Indices, Mask, Rows, Values
 
@@ -147,13 +147,14 @@ class Study:
 
     def reweighted(self, weights: Floats) -> Self:
         """The study with balancing weights, which include any survey weights."""
-        return replace(self, weights=weights, balancing=weights / self.mass)
+        balancing = weights if self.weights is None else weights / self.weights
+        return replace(self, weights=weights, balancing=balancing)
 
     def balanced_by(self, factors: Floats) -> Self:
         """The same, from a factor for each row. In each arm, the positive weights average one."""
-        weights, groups = factors * self.mass, self.groups
-        means = np.bincount(groups, weights) / np.bincount(groups, weights > 0)
-        return self.reweighted(weights / means[groups])
+        weights = factors if self.weights is None else factors * self.weights
+        means = self.group_mass(weights) / self.group_mass(weights > 0)
+        return self.reweighted(weights / means.take(self.groups))
 
     def unit_totals(self, values: Floats) -> Floats:
         """For each row, the sum of these values over its unit."""
@@ -173,7 +174,10 @@ class Study:
         return self.design.kind.groups(self.treatment)
 
     def group_sizes(self, rows: Rows | Mask = slice(None)) -> Indices:
-        return counts(self.groups[rows], len(self.design.kind.names))
+        return tally(self.groups[rows], len(self.design.kind.names))
+
+    def group_mass(self, weights: Values) -> Floats:
+        return tally(self.groups, len(self.design.kind.names), weights)
 
     @property
     def mass(self) -> Floats:

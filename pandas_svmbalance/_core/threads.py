@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ _MOST_THREADS = 8  # past these, memory sets the pace
 _lock = threading.Lock()
 _callers, _workers = 0, 1
 _release = ExitStack()
+_threads = ContextVar("threads", default=1)  # over which this thread may spread its work
 
 
 @cache
@@ -45,8 +47,8 @@ def _limit_this_thread() -> AbstractContextManager[object]:
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
-    """Hold BLAS to one thread until the last caller leaves.
+def own_threads(most: int = _MOST_THREADS) -> Iterator[None]:
+    """Hold BLAS to one thread until the last caller leaves, and use up to `most` of our own.
 
     Where its limit is one for the whole process, only the thread that set it may undo it, and the
     first caller need not be the last to leave. So a thread of our own sets it. Where each thread
@@ -60,10 +62,12 @@ def own_threads() -> Iterator[None]:
             _release.callback(lambda: owner.submit(held.close).result())
             owner.submit(lambda: held.enter_context(_limit_this_thread())).result()
         _callers += 1
+    before = _threads.set(min(_workers, most))
     try:
         with _limit_this_thread():
             yield
     finally:
+        _threads.reset(before)
         with _lock:
             _callers -= 1
             if not _callers:
@@ -72,9 +76,8 @@ def own_threads() -> Iterator[None]:
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T], cells: int) -> Iterator[R]:
     """Apply `work` to each item in order, in threads if it touches enough array `cells` to pay."""
-    is_worth_it = _callers and cells >= _WORTH_THREADS and min(_workers, len(items)) > 1
-    if is_worth_it and not threading.current_thread().name.startswith(__name__):
-        with ThreadPoolExecutor(_workers, __name__, _limit_this_thread) as pool:
+    if cells >= _WORTH_THREADS and min(_threads.get(), len(items)) > 1:
+        with ThreadPoolExecutor(_threads.get(), __name__, _limit_this_thread) as pool:
             yield from pool.map(work, items)
     else:
         yield from map(work, items)

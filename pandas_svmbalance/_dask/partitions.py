@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 from dask.delayed import Delayed, delayed
@@ -15,10 +16,12 @@ from dask.delayed import Delayed, delayed
 from .._core.errors import Caution, deferring_warnings, warn
 from .._core.partitions import Partitions
 from .._core.threads import own_threads
+from .._core.types import Values
 
 P = TypeVar("P")
 R = TypeVar("R")
 _FAN_IN = 8  # results that one task combines
+_ALIGNMENT = 16  # bytes
 
 
 @dataclass(eq=False, repr=False)
@@ -27,14 +30,33 @@ class _Held:
 
     value: Any
 
-    def __sizeof__(self) -> int:
+    def _pickled(self) -> tuple[bytes, list[Values]]:
+        """Apart from its arrays' bytes, which are not copied."""
         buffers: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(self.value, protocol=5, buffer_callback=buffers.append)
-        return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+        return rest, [np.frombuffer(buffer.raw(), dtype=np.uint8) for buffer in buffers]
+
+    def __sizeof__(self) -> int:
+        rest, buffers = self._pickled()
+        return len(rest) + sum(map(len, buffers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _aligned, self._pickled()
+
+
+def _aligned(rest: bytes, buffers: list[Values]) -> _Held:
+    """Arrays come back from Dask's disk at odd addresses, and NumPy would copy one at each use."""
+    starts = np.cumsum([0, *(len(buffer) + -len(buffer) % _ALIGNMENT for buffer in buffers)])
+    block = np.empty(starts[-1], dtype=np.uint8)
+    copies = [block[start : start + len(own)] for start, own in zip(starts, buffers, strict=False)]
+    for copy, buffer in zip(copies, buffers, strict=True):
+        copy[:] = buffer
+    return _Held(pickle.loads(rest, buffers=copies))
 
 
 def _run(work: Callable[..., Any], *inputs: _Held) -> _Held:
-    return _Held(work(*(each.value for each in inputs)))
+    with own_threads(1):  # Dask has a task for each core already
+        return _Held(work(*(each.value for each in inputs)))
 
 
 @dataclass(frozen=True)

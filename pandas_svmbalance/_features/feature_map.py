@@ -102,7 +102,9 @@ class FeatureMap:
                 total += codes @ (squares / max(squares @ wide.share, 1)).astype(np.float32)
             else:
                 total += np.append(squares / len(squares), 0).astype(np.float32)[codes]
-        return np.sqrt(1 + total / self.linear)
+        total /= self.linear
+        total += 1
+        return np.sqrt(total, out=total)
 
     def with_rarity(self, leverage: Floats) -> Floats:
         """The leverage, raised where the score is rare in a row's arm, so that samples hold it."""

@@ -12,7 +12,7 @@ import pandas as pd
 from .._core.design import DEFAULT_TOLERANCE, Design
 from .._core.errors import DataError, DataWarning, listing, warn
 from .._core.limits import MANY_RARE, MAX_COLUMNS
-from .._core.partitions import counts
+from .._core.partitions import tally
 from .._core.study import Study
 from .._core.types import (
     Arm,
@@ -199,7 +199,7 @@ def read_weights(series: pd.Series) -> Floats:
 
 def _check_sizes(treatment: Hashable, arms: tuple[Arm, ...], values: Values) -> None:
     if arms:
-        sizes = counts(values, len(arms))
+        sizes = tally(values, len(arms))
         if sizes.min() < _MIN_ARM:
             raise DataError(
                 f"Treatment {treatment!r} has too few rows in arm {arms[int(sizes.argmin())]!r}: "

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.errors import DataError, listing
 from .._core.limits import MAX_ARMS
+from .._core.partitions import tally
 from .._core.study import Column, recode
 from .._core.types import Arm, Floats, Indices, Mask, TreatmentType, Values
 from . import guards
@@ -112,7 +113,7 @@ class Treatment:
     def _counts(self, rows: Indices) -> dict[Arm, int]:
         """Each value as the record keeps it, in the column's natural order, and its rows."""
         codes, values = self._distinct
-        sizes = np.bincount(_on(codes, rows), minlength=len(values))
+        sizes = tally(_on(codes, rows), len(values))
         present = np.flatnonzero(sizes)[:_MOST_NAMED].tolist()
         if isinstance(self._series.dtype, pd.CategoricalDtype):
             place = {value: at for at, value in enumerate(self._series.dtype.categories)}

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from .._core.partitions import local
+from .._core.threads import parallel_map
 from .._core.types import Floats
 from .._features.rows import SortedRows
 from .._features.terms import MISSING
@@ -63,7 +64,7 @@ class Fitted(NamedTuple):
         return cls(features, shares.b, level, shares.margins[units], shares.share[units])
 
 
-def row_scores(rows: SortedRows, each: list[Fitted]) -> Floats:
+def row_scores(rows: SortedRows, each: list[Fitted]) -> list[Floats]:
     """Each row's SVM score and then its share, in the order of the rows' study.
 
     With two arms, a higher score is more like the treated.
@@ -78,4 +79,4 @@ def row_scores(rows: SortedRows, each: list[Fitted]) -> Floats:
     if len(design.arms) == 2:
         side = rows.treatment if whole is None else 1 - whole
         scores *= 2 * side - 1
-    return np.array([rows.unsorted(scores), rows.unsorted(shares)])
+    return list(parallel_map(rows.unsorted, (scores, shares), 2 * len(rows)))

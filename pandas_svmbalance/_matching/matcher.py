@@ -224,7 +224,7 @@ class Matcher:
         self, keep: Kept, solutions: list[Solution], penalty: float | None
     ) -> Subset | None:
         task = self.task
-        treatment = task.rows.treatment.take(np.flatnonzero(keep * task.rows.is_first))
+        treatment = task.rows.treatment.take(np.flatnonzero((keep > 0) & task.rows.is_first))
         if not (task.holds_strata(keep) and task.design.kind.is_enough(treatment)):
             return None
         after = task.balance(keep, self.with_ks)

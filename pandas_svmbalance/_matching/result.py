@@ -109,7 +109,7 @@ class Result(Findings):
         found = row_scores(task.rows, list(map(Fitted.of, subset.solutions)))
         if population.trimmed:
             everyone = np.array([[np.nan], [0]], np.float32).repeat(len(population.whole), axis=1)
-            everyone[:, population.rows], found = found, everyone
+            everyone[:, population.rows], found = found, list(everyone)
         weights = task.weighted(subset.keep).mass.take(kept) if task.design.is_weighting else None
         strata = task.strata.facts(kept) if task.strata else StrataFacts()
         more = {"kept": kept, "weights": weights, "scores": found[0], "shares": found[1]}

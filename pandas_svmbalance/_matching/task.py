@@ -221,9 +221,7 @@ class Task:
 
     def positions(self, keep: Kept) -> Indices:
         """Where the kept rows stand in the study."""
-        mask = np.zeros(len(keep), dtype=bool)
-        mask[self.rows.order.take(np.flatnonzero(keep))] = True
-        return np.flatnonzero(mask)
+        return np.flatnonzero(self.rows.unsorted(keep > 0))
 
     def weighted(self, keep: Kept) -> Study:
         """The study, with any balancing weights."""

@@ -33,7 +33,8 @@ def chances(importance: Floats, size: int) -> Floats:
     factor = size / importance.sum(dtype=float)
     for _ in range(5):
         factor *= size / stride / max(np.minimum(probe * factor, 1).sum(), 1.0)
-    return np.minimum(importance * min(factor, 1e30), 1)
+    chance = importance * float(min(factor, 1e30))
+    return np.minimum(chance, 1, out=chance)
 
 
 class Model(NamedTuple):

@@ -17,8 +17,16 @@ from .._core.partitions import Partitions
 from .._core.sampling import DRAW, SOLVER, rate_for, uniform
 from .._core.types import Floats, Hashes, Indices, Numbers, Values
 from .active_set import ActiveSet
-from .newton import smoothed_loss
-from .passes import Pass, Totals, closeness, losses_between, reach_after, sweep, usual_change
+from .passes import (
+    Pass,
+    Totals,
+    closeness,
+    loss_of,
+    losses_between,
+    reach_after,
+    sweep,
+    usual_change,
+)
 from .problem import Block, Problem, Quotas, Rule
 
 _PILOT_HITS = 200  # rows of a pilot that would be picked: enough to know their rate to 7%
@@ -225,7 +233,7 @@ class PartitionPasses:
             (margins, totals), hinge = sweep(part, b, width), np.inf
             if last is not None:
                 reach = reach_after(reach, part.leverage, margins - last, usual)
-                hinge = smoothed_loss(last.astype(float), part.weights, width, part.cap)
+                hinge = loss_of(part, last, width)
             picked = _sampled(part, closeness(part, margins, width) * rate, reach, margins)
             return Visit((margins, reach), totals, picked, np.array([hinge]))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.partitions import partition
 from .._core.types import Floats, Indices
 from .active_set import ActiveSet
 from .curvature import chances
@@ -14,6 +15,7 @@ from .problem import Problem
 
 PARTS_OF_THE_WAY = (1.0, 0.5, 0.25, 0.1, 0.03, 0.003, 0.0)  # back from a step that went too far
 _USUAL_LEVERAGE = 3.0  # few rows have more
+_TEMPORARIES = 6  # numbers that a sum holds for each row
 
 
 class Totals(NamedTuple):
@@ -33,23 +35,41 @@ def sweep(problem: Problem, b: Floats, width: float) -> tuple[Floats, Totals]:
     """Every row's margin, and their sums."""
     weights, cap = problem.weights, problem.cap
     margins, total = problem.sweep(b, lambda m, rows: share_kept(m, width, cap) * weights[rows])
-    share = share_kept(margins.astype(float), width, cap)
-    mass = share * weights
-    charged, hinge = width * (mass @ (share - 0.5)), mass @ (margins + width / 2 * (1 - share))
-    return margins, Totals(total, *map(float, (mass.sum(), problem.earned(mass), charged, hinge)))
+
+    def sums(rows: slice) -> list[float]:
+        share = share_kept(own := margins[rows].astype(float), width, cap)
+        kept, squares = (mass := share * weights[rows]).sum(), mass @ share
+        hinge = mass @ own + width / 2 * (kept - squares)
+        return [kept, problem.earned(mass, rows), width * (squares - kept / 2), hinge]
+
+    return margins, Totals(total, *map(float, partition(len(margins), _TEMPORARIES).sum(sums)))
+
+
+def loss_of(problem: Problem, margins: Floats, width: float) -> float:
+    """The smoothed loss of all the rows."""
+
+    def loss(rows: slice) -> list[float]:
+        own, weights = margins[rows].astype(float), problem.weights[rows]
+        return [smoothed_loss(own, weights, width, problem.cap)]
+
+    return float(partition(len(margins), _TEMPORARIES).sum(loss)[0])
 
 
 def closeness(problem: Problem, margins: Floats, width: float) -> Floats:
     """How much each row bears on the curvature. A step moves those of high leverage far."""
-    distance = -margins if problem.is_weighting else abs(margins)
-    distance = distance / np.maximum(problem.leverage / _USUAL_LEVERAGE, 1)
-    return problem.weights / np.maximum(distance, width)
+
+    def of(rows: slice) -> Floats:
+        distance = -margins[rows] if problem.is_weighting else abs(margins[rows])
+        distance = distance / np.maximum(problem.leverage[rows] / _USUAL_LEVERAGE, 1)
+        return problem.weights[rows] / np.maximum(distance, width)
+
+    return partition(len(margins), _TEMPORARIES).per_row(of)
 
 
 def losses_between(problem: Problem, last: Floats, margins: Floats, width: float) -> Floats:
     """The smoothed loss at each part of the way from the `last` margins to these."""
     each = (last + part * (margins - last) for part in PARTS_OF_THE_WAY)
-    return np.array([smoothed_loss(m, problem.weights, width, problem.cap) for m in each])
+    return np.array([loss_of(problem, own, width) for own in each])
 
 
 def sample(
@@ -87,7 +107,7 @@ class Passes:
         if last is not None:
             usual = usual_change(problem.leverage, change := margins - last)
             self.reach = reach_after(self.reach, problem.leverage, change, usual)
-            last_hinge = smoothed_loss(last.astype(float), problem.weights, width, problem.cap)
+            last_hinge = loss_of(problem, last, width)
 
         def accept() -> tuple[ActiveSet, Floats]:
             self._last = margins

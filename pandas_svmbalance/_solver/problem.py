@@ -199,15 +199,15 @@ class Problem:
     @cached_property
     def typical_weight(self) -> float:
         """The kept weight that counts as one row in an estimate's variance."""
-        weights = self.weights.astype(float)
-        return float(weights @ weights / weights.sum())
+        squares = np.einsum("i,i", self.weights, self.weights, dtype=float)
+        return float(squares / self.weights.sum(dtype=float))
 
     def reward(self, rows: Rows = slice(None)) -> Numbers:
         return 1.0 if self.rewards is None else self.rewards[rows]
 
-    def earned(self, mass: Floats) -> float:
+    def earned(self, mass: Floats, rows: Rows = slice(None)) -> float:
         """The total reward of keeping this much of each row."""
-        return float((mass if self.rewards is None else mass * self.rewards).sum(dtype=float))
+        return float((mass if self.rewards is None else mass * self.rewards[rows]).sum(dtype=float))
 
     @property
     def has_fixed_size(self) -> bool:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._core.partitions import least
+from .._core.partitions import least, tally
 from .._core.types import Floats, Indices, Mask
 from .apportion import apportioned
 from .problem import Block, Problem
@@ -92,7 +92,7 @@ class Selector:
             self.charges = weights * (2 * (self.groups % 2) - 1)
 
         count = self.sides * self.cell_count
-        relaxed = np.bincount(groups, share * amounts, count)
+        relaxed = tally(groups, count, share * amounts)
         # The relaxation's amount on one side.
         self.size = self.fixed_size or float(relaxed.sum()) / self.sides
         self.fixed = relaxed - np.bincount(self.groups, self.share * weights, count)

@@ -75,4 +75,4 @@ def kept_of(part: KeyedRows, keep: Kept) -> KeyedRows:
 
 
 def _sizes_and_mass(part: Study) -> list[Values]:
-    return [part.group_sizes(), np.bincount(part.groups, part.mass, len(part.design.kind.names))]
+    return [part.group_sizes(), part.group_mass(part.mass)]

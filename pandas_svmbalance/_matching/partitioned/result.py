@@ -66,10 +66,10 @@ class PartitionedResult(Findings):
         weights = None if keep.dtype == bool else keep.take(kept)
         return RowFacts(hashes, np.arange(len(hashes)), kept, weights, scores, shares, ties)
 
-    def _scores(self) -> Partitions[Floats]:
+    def _scores(self) -> Partitions[list[Floats]]:
         arms, solutions = self.task.solved_arms, self.subset.solutions
 
-        def of_rows(rows: SortedRows, *each: Values) -> Floats:
+        def of_rows(rows: SortedRows, *each: Values) -> list[Floats]:
             found = []
             for arm, solution, margins, keep in zip(
                 arms, solutions, each[::2], each[1::2], strict=True
