@@ -54,8 +54,12 @@ class Partitions(ABC, Generic[P]):
     def transpose(self: "Partitions[list[R]]", count: int) -> "Partitions[list[R]]":
         """Each partition holds `count` pieces. Partition j of the result holds the j-th of each."""
 
+    def store(self) -> "Partitions[P]":
+        """The same for whole rows, which may not fit in memory. Nothing may write to them."""
+        return self.persist()
+
     def cache(self) -> "Partitions[P]":
-        """The same for what is quick to make again. Only memory is quicker than that."""
+        """And for what is quick to make again. Only memory is quicker than that."""
         return self
 
     def reduce(self, combine: Callable[[P, P], P]) -> P:

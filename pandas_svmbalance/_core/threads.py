@@ -13,7 +13,10 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from .types import Floats
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -72,6 +75,19 @@ def own_threads(most: int = _MOST_THREADS) -> Iterator[None]:
             _callers -= 1
             if not _callers:
                 _release.close()
+
+
+class Scratch(threading.local):
+    """Memory that each thread uses again for one run of rows after another, since fresh pages
+    cost more than most sums."""
+
+    _cells = np.empty(0, dtype=np.float32)
+
+    def matrix(self, height: int, width: int) -> Floats:
+        """It is overwritten by this thread's next one."""
+        if len(self._cells) < height * width:
+            self._cells = np.empty(height * width, dtype=np.float32)
+        return self._cells[: height * width].reshape(height, width)
 
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T], cells: int) -> Iterator[R]:

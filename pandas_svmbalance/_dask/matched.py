@@ -69,7 +69,8 @@ def _on_match(frame: dd.DataFrame, work: Callable[[Match], R]) -> R:
     if _is_short(record := _record(frame, frames)):
         return _in_pandas(frames, record, work)
     parts = _kept_parts(frames, record, ())
-    keys = row_keys(parts.map(itemgetter(1)).persist(), sum(record.rows_kept))
+    # A copy, or the hashes would keep each partition's file open.
+    keys = row_keys(parts.map(lambda part: part[1].copy()).persist(), sum(record.rows_kept))
     kept = KeptRows(record.design, parts.map(lambda part, own: KeyedRows(part[0], own), keys))
     study, keys_of_sample = kept.sample
     study = replace(
@@ -141,7 +142,7 @@ def _kept_parts(
         own = frame.iloc[:, frame.columns.get_indexer_for(list(outcomes))].reset_index(drop=True)
         return (study, hashes, own.copy()), (study.design, len(frame), len(study), digest)
 
-    parts = frames.map(read).persist()
+    parts = frames.map(read).store()
     designs, rows, usable, digests = zip(*parts.map(itemgetter(1)), strict=True)
     check_length(record, sum(rows))
     check_fingerprint(record, designs[0], sum(usable), *digests)

@@ -1,6 +1,5 @@
 """`Partitions` as Dask tasks, one for each partition and pass."""
 
-import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -8,7 +7,6 @@ from typing import Any, TypeVar
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 from dask.delayed import Delayed, delayed
@@ -16,59 +14,28 @@ from dask.delayed import Delayed, delayed
 from .._core.errors import Caution, deferring_warnings, warn
 from .._core.partitions import Partitions
 from .._core.threads import own_threads
-from .._core.types import Values
+from .storage import Held, stored
 
 P = TypeVar("P")
 R = TypeVar("R")
 _FAN_IN = 8  # results that one task combines
-_ALIGNMENT = 16  # bytes
 
 
-@dataclass(eq=False, repr=False)
-class _Held:
-    """A task's result. Dask would look inside a tuple, and could not weigh a class of ours."""
-
-    value: Any
-
-    def _pickled(self) -> tuple[bytes, list[Values]]:
-        """Apart from its arrays' bytes, which are not copied."""
-        buffers: list[pickle.PickleBuffer] = []
-        rest = pickle.dumps(self.value, protocol=5, buffer_callback=buffers.append)
-        return rest, [np.frombuffer(buffer.raw(), dtype=np.uint8) for buffer in buffers]
-
-    def __sizeof__(self) -> int:
-        rest, buffers = self._pickled()
-        return len(rest) + sum(map(len, buffers))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _aligned, self._pickled()
-
-
-def _aligned(rest: bytes, buffers: list[Values]) -> _Held:
-    """Arrays come back from Dask's disk at odd addresses, and NumPy would copy one at each use."""
-    starts = np.cumsum([0, *(len(buffer) + -len(buffer) % _ALIGNMENT for buffer in buffers)])
-    block = np.empty(starts[-1], dtype=np.uint8)
-    copies = [block[start : start + len(own)] for start, own in zip(starts, buffers, strict=False)]
-    for copy, buffer in zip(copies, buffers, strict=True):
-        copy[:] = buffer
-    return _Held(pickle.loads(rest, buffers=copies))
-
-
-def _run(work: Callable[..., Any], *inputs: _Held) -> _Held:
+def _run(work: Callable[..., Any], hold: Callable[[Any], Any], *inputs: Held) -> Any:
     with own_threads(1):  # Dask has a task for each core already
-        return _Held(work(*(each.value for each in inputs)))
+        return hold(work(*(each.value for each in inputs)))
 
 
 @dataclass(frozen=True)
 class DaskPartitions(Partitions[P]):
     """Partition i is `work(*inputs[i])`. Steps are composed, so none stores what it hands on."""
 
-    inputs: list[tuple[Delayed | _Held, ...]]
+    inputs: list[tuple[Delayed | Held, ...]]
     work: Callable[..., P] = lambda value: value
 
     @staticmethod
     def of(frame: dd.DataFrame) -> "DaskPartitions[pd.DataFrame]":
-        return DaskPartitions([(delayed(_Held)(part),) for part in frame.to_delayed()])
+        return DaskPartitions([(delayed(Held)(part),) for part in frame.to_delayed()])
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -76,8 +43,8 @@ class DaskPartitions(Partitions[P]):
     def __iter__(self) -> Iterator[P]:
         return (held.value for held in dask.compute(*self._tasks()))
 
-    def _tasks(self) -> list[Delayed]:
-        run = delayed(partial(_run, self.work), pure=False)
+    def _tasks(self, hold: Callable[[Any], Any] = Held) -> list[Delayed]:
+        run = delayed(partial(_run, self.work, hold), pure=False)
         return [run(*inputs) for inputs in self.inputs]
 
     def map(self, work: Callable[..., R], *others: Any) -> "DaskPartitions[R]":
@@ -96,15 +63,19 @@ class DaskPartitions(Partitions[P]):
     def persist(self) -> "DaskPartitions[P]":
         return DaskPartitions([(task,) for task in dask.persist(*self._tasks())])
 
+    def store(self) -> "DaskPartitions[P]":
+        return DaskPartitions([(task,) for task in dask.persist(*self._tasks(stored))])
+
     def transpose(self: "DaskPartitions[list[R]]", count: int) -> "DaskPartitions[list[R]]":
-        piece = delayed(lambda held, at: _Held(held.value[at]), pure=False)
+        piece = delayed(lambda held, at: Held(held.value[at]), pure=False)
         tasks = self._tasks()
         inputs = [tuple(piece(task, at) for task in tasks) for at in range(count)]
         return DaskPartitions(list(inputs), lambda *pieces: list(pieces))
 
     def combined(self, combine: Callable[[P, P], P]) -> "DaskPartitions[P]":
         """One partition, which stays on a worker."""
-        run, tasks = delayed(partial(_run, lambda *each: reduce(combine, each))), self._tasks()
+        run = delayed(partial(_run, lambda *each: reduce(combine, each), Held))
+        tasks = self._tasks()
         while len(tasks) > 1:
             tasks = [run(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
         return DaskPartitions([(tasks[0],)])
@@ -118,7 +89,7 @@ class DaskPartitions(Partitions[P]):
 
 
 def _listed(values: list[Any]) -> DaskPartitions[Any]:
-    return DaskPartitions([(_Held(value),) for value in values])
+    return DaskPartitions([(Held(value),) for value in values])
 
 
 def on_one_worker(

@@ -118,7 +118,7 @@ def read_long(
                 guards.check_finite(column)
         return study
 
-    return LongTable(frames.map(read).persist(), counts["usable"], counts)
+    return LongTable(frames.map(read).store(), counts["usable"], counts)
 
 
 def _labelled(frame: pd.DataFrame, treatment: Hashable, rows: Indices) -> Indices:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.partitions import LocalPartitions, partition
+from .._core.threads import Scratch
 from .._core.types import Floats, Indices, Rows
 from .blocks import Pairs
 from .feature_map import FeatureMap
@@ -24,7 +25,7 @@ class Expansion:
 
     def __init__(self, basis: FeatureMap, factor: Indices, source: Indices) -> None:
         """Row `factor[c]` of a table uses feature `source[c]`."""
-        self.basis, self.pairs = basis, None
+        self.basis, self.pairs, self._scratch = basis, None, Scratch()
         self.is_written = np.ones(basis.width, dtype=bool)
         for block, run in basis.runs:
             if isinstance(block, Pairs) and len(block.scale) >= _FEWEST:
@@ -38,8 +39,8 @@ class Expansion:
         return partition(rows, self.basis.width, cells=_CELLS)
 
     def of(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The features that are written out, and the pairs' factors."""
-        raw = self.basis.raw(rows)
+        """The features that are written out, until the next call, and the pairs' factors."""
+        raw = self.basis.raw(rows, self._scratch)
         return raw, self.pairs.standard(raw) if self.pairs else raw[:0]
 
     def dot(self, table: Floats, raw: Floats, z: Floats) -> Floats:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from .._core.partitions import LocalPartitions, partition, take
+from .._core.threads import Scratch
 from .._core.types import Floats, Indices, Rows
 from .blocks import FeatureBlock
 from .encoding import Encoding, single
@@ -75,27 +76,31 @@ class FeatureMap:
     def partitions(self, rows: int | slice) -> LocalPartitions[slice]:
         return partition(rows, self.width)
 
-    def raw(self, rows: Rows) -> Floats:
+    def raw(self, rows: Rows, scratch: Scratch | None = None) -> Floats:
         """The features of some rows, a feature to a row of the result."""
         numbers, codes = take(self.rows.numbers, rows), take(self.rows.codes, rows)
-        out = np.empty((self.width, numbers.shape[1]), dtype=np.float32)
+        out = (scratch or Scratch()).matrix(self.width, numbers.shape[1])
         out[0] = 1
         self.encoding.expand(numbers, codes, out[1 : self.linear])
         for block, run in self.runs:
             block.fill(out[run], out[: self.linear], self.rows, rows)
         return out
 
-    def standard(self, rows: Rows) -> Floats:
+    def standard(self, rows: Rows, scratch: Scratch | None = None) -> Floats:
         """The same features, centred and standardised."""
-        out = self.raw(rows)
+        out = self.raw(rows, scratch)
         out -= self.shift[:, None].astype(np.float32)
         out *= self.scale[:, None].astype(np.float32)
         return out
 
+    def per_row(self, work: Callable[[Floats, slice], Floats]) -> Floats:
+        """A new value for every row, from the standardised features of a run of them."""
+        scratch, runs = Scratch(), self.partitions(len(self.rows))
+        return runs.per_row(lambda run: work(self.standard(run, scratch), run))
+
     def leverage(self) -> Floats:
         """Roughly, the length of each row's features, from 1 for a row at the centre."""
-        standard = self.partitions(len(self.rows)).map(self.standard)
-        total = standard.per_row(lambda z: np.einsum("ij,ij->j", z, z))
+        total = self.per_row(lambda z, _: np.einsum("ij,ij->j", z, z))
         for wide in self.sparse:
             squares = (wide.gain / LINEAR_WEIGHT) ** 2
             if isinstance(codes := self.rows.derived(wide.codes), csr_array):

@@ -80,10 +80,10 @@ class RowFormat:
         reach = _FARTHEST * self.sizes.sum() * self.encoding.scale[: len(units)]
         return (reach / units).clip(max=1e30)
 
-    def rows(self, part: KeyedRows) -> "SortedRows":
+    def rows(self, part: KeyedRows, order: RowOrder | None = None) -> "SortedRows":
         """Any of the table's rows."""
         study, keys = part
-        order = RowOrder(study, keys, self.ranks)
+        order = order or RowOrder(study, keys, self.ranks)
         return SortedRows(study, Words.of(study, self.scalings), order, self, keys)
 
 

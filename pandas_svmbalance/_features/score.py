@@ -21,7 +21,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .._core import ridge
 from .._core.sampling import FOLD, uniform
 from .._core.threads import parallel_map
-from .._core.types import Floats, Indices, Mask, Numbers, Rows, Values
+from .._core.types import Floats, Indices, Mask, Numbers, Values
 from .feature_map import FeatureMap
 from .rows import RowVariable, SortedRows
 
@@ -43,11 +43,12 @@ class Score:
     effects: tuple[tuple[RowVariable, Floats], ...] = ()  # of sparse features, by their codes
 
     def __call__(self, rows: SortedRows) -> Floats:
-        score, folds = np.zeros(len(rows), dtype=np.float32), rows.derived(_folds)
+        score: Floats = np.zeros(len(rows), dtype=np.float32)
+        folds = rows.derived(_folds)
         if self.model is not None:
             model = self.model.on(rows)
-            score = model.partitions(len(rows)).per_row(
-                lambda run: _of_own_fold(np.dot(self.slopes, _features(model, run)), folds[run])
+            score = model.per_row(
+                lambda x, run: _of_own_fold(np.dot(self.slopes, _clipped(model, x)), folds[run])
             )
         for variable, effects in self.effects:
             if isinstance(codes := rows.derived(variable), csr_array):
@@ -88,7 +89,7 @@ def treatment_score(
         return rows, _Fit(y, weights, np.searchsorted(folds[rows], np.arange(_FOLDS + 1)))
 
     rows, fit = start(_MOST_ROWS)
-    x = _features(basis, rows)
+    x = _clipped(basis, basis.standard(rows))
     blocks = np.unique(basis.kinds, return_inverse=True)[1] + 1
     blocks[0] = ridge.FREE
     for model in (basis.only("regions", "surfaces"), basis):
@@ -109,8 +110,7 @@ def treatment_score(
     return score if np.ptp(everyone.derived(score)) > 0 else None
 
 
-def _features(basis: FeatureMap, rows: Rows) -> Floats:
-    x = basis.standard(rows)
+def _clipped(basis: FeatureMap, x: Floats) -> Floats:
     x[: basis.linear].clip(-_FARTHEST, _FARTHEST, out=x[: basis.linear])
     return x
 

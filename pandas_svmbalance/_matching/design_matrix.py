@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
+from .._core.threads import Scratch
 from .._core.types import Floats, Indices, Mask, Numbers, Rows, Values
 from .._features.encoding import indicators
 from .._features.expansion import Expansion
@@ -66,9 +67,11 @@ class DesignMatrix:
         dense = np.empty((len(rows), len(self.source)), dtype=np.float32)
         shift, gain = self.shift.astype(np.float32), self.gain.astype(np.float32)
 
+        scratch = Scratch()
+
         def fill(part: slice) -> None:
             at = rows[part] + self.rows.start
-            raw = self.basis.raw(at)
+            raw = self.basis.raw(at, scratch)
             raw -= shift[:, None]
             columns = raw.take(self.source, axis=0)
             columns *= gain[:, None]

@@ -75,7 +75,7 @@ def weight_residual(linear: FeatureMap) -> RowVariable:
 
     def residual(rows: SortedRows) -> Floats:
         own = linear.on(rows)
-        fitted = own.partitions(len(rows)).per_row(lambda run: slopes[:-1] @ own.standard(run))
+        fitted = own.per_row(lambda z, _: slopes[:-1] @ z)
         fitted += slopes[-1] * dose(rows.treatment)
         return (log(np.log(rows.weights, dtype=float)) - fitted).astype(np.float32)
 

@@ -21,7 +21,7 @@ from .table import sample_size
 
 
 class KeptRows:
-    """`parts` should be persisted, and have any balancing weights."""
+    """`parts` should be stored, and have any balancing weights."""
 
     def __init__(self, design: Design, parts: Partitions[KeyedRows]) -> None:
         self.design, self.parts = design, parts

@@ -2,17 +2,16 @@
 
 from copy import copy
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import cast
 
 import numpy as np
 
 from ..._balance.regions.joint import UnbalancedRegion
 from ..._balance.regions.screening import EmptyRegion
+from ..._core.order import RowOrder
 from ..._core.partitions import Partitions
 from ..._core.sampling import KeyedRows
 from ..._core.types import Floats, Kept
-from ..._features.rows import SortedRows
 from ..._solver.gacv import gacv
 from ..._solver.newton import share_kept
 from ..._solver.partitioned import KeyedProblem, PartitionedProblem
@@ -95,16 +94,16 @@ class PartitionedMatcher(Matcher):
     ) -> Subset | None:
         task, design, arms = self.task, self.task.design, self.task.solved_arms
 
-        def taken(part: KeyedRows, rows: SortedRows, *each: Kept) -> tuple[Kept, KeyedRows]:
-            own = np.ones(len(rows), dtype=each[0].dtype)
+        def joined(part: KeyedRows, order: RowOrder, *each: Kept) -> Kept:
+            own, treatment = np.ones(len(order.rows), each[0].dtype), order.of(part.study.treatment)
             for arm, values in zip(arms, each, strict=True):
-                own[rows.arm(arm)] = values
-            return (own := rows.unsorted(own)), kept_of(part, own)
+                own[order.rows if arm is None else order.rows[treatment == arm]] = values
+            return own
 
         each = [cast(Partitions, solution.all_keep) for solution in solutions]
-        found = task.population.table.parts.map(taken, task.parts, *each).persist()
-        all_keep = found.map(itemgetter(0)).persist()
-        kept = KeptRows(design, found.map(itemgetter(1)))
+        table = task.population.table
+        all_keep = table.parts.map(joined, table.orders, *each).persist()
+        kept = KeptRows(design, table.parts.map(kept_of, all_keep).store())
         kept = kept.averaging_one() if design.is_weighting else kept
         if not kept.sizes.all() or not design.kind.is_enough(kept.sample.study.treatment):
             return None

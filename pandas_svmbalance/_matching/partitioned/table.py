@@ -1,7 +1,7 @@
 """A study in partitions, with what a first few passes tell of it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..._balance.partitioned import measure_partitions
 from ..._balance.statistics import Balance
 from ..._core.design import Design
 from ..._core.hashing import Ranks, RowHashes, Words, hashed_columns, rank_by_content
+from ..._core.order import RowOrder
 from ..._core.partitions import Partitions, local
 from ..._core.sampling import SAMPLE, KeyedRows, row_keys, sample
 from ..._core.scaling import Probe, Scaling, scalings_of
@@ -87,6 +88,10 @@ class Table:
         return self.parts.map(lambda part: part.study)
 
     @cached_property
+    def orders(self) -> Partitions[RowOrder]:
+        return self.parts.map(partial(_order, self.ranks)).cache()
+
+    @cached_property
     def sample(self) -> KeyedRows:
         rates = sample_size(self.outline.design) / self.sizes
         return sample(self.parts, lambda part: rates.take(part.groups), SAMPLE)
@@ -95,6 +100,10 @@ class Table:
     def balance(self) -> Balance:
         terms, rows = find_terms(self.outline), int(self.sizes.sum())
         return measure_partitions(self.studies, terms, self.sample.study, rows)
+
+
+def _order(ranks: Ranks, part: KeyedRows) -> RowOrder:
+    return RowOrder(*part, ranks)
 
 
 def _numbers(part: Study) -> list[Column]:

@@ -20,7 +20,8 @@ class PartitionedTask(Task):
 
     @cached_property
     def parts(self) -> Partitions[SortedRows]:
-        return self.population.table.parts.map(self.rows.format.rows).cache()
+        table = self.population.table
+        return table.parts.map(self.rows.format.rows, table.orders).cache()
 
     def problem(
         self,
