@@ -54,15 +54,17 @@ def measure_partitions(
     return finish(terms, sums)
 
 
-def _tallied(arm: Weighted) -> tuple[Floats, Floats]:
-    """With weights. One value may fill most of a column, and is then given once."""
+def _tallied(arm: Weighted) -> Weighted:
+    """One value may fill most of a column, and is then given once."""
     values, weights = arm
-    if len(np.unique(probe := values[:_PROBE])) > len(probe) / 2:
-        return values, np.ones(len(values)) if weights is None else weights
+    if len(np.unique(probe := values[:_PROBE])) >= len(probe) / 2:
+        return arm
     values, at = np.unique(values, return_inverse=True)
     return values, np.bincount(at, weights).astype(float)
 
 
 def _joined(pieces: Sequence[Weighted]) -> Weighted:
-    values, weights = map(np.concatenate, zip(*pieces, strict=True))
-    return values, weights
+    values = np.concatenate([values for values, _ in pieces])
+    if all(weights is None for _, weights in pieces):
+        return values, None
+    return values, np.concatenate([np.ones(len(x)) if w is None else w for x, w in pieces])

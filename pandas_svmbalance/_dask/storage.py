@@ -13,6 +13,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from distributed import get_worker
+from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.spill import SpillBuffer
 
 _IN_MEMORY = 0.15  # of a worker's limit. The rest is for the passes, and for what they find
@@ -30,28 +31,49 @@ class Held:
         return len(rest) + sum(map(len, buffers))
 
 
+@dataclass(eq=False, repr=False)
 class _OnDisk:
-    """The same, with the arrays in a file that lasts as long as this does. They are read-only."""
+    """The same, with its arrays in a file. They come back read-only."""
 
-    def __init__(self, value: Any, directory: str) -> None:
-        self._rest, buffers = _pickled(value)
-        self._spans = []
+    path: Path
+    rest: bytes  # the pickle of all else
+    spans: list[slice]  # of the arrays
+
+    @classmethod
+    def of(cls, value: Any, directory: str) -> "_OnDisk":
+        (rest, buffers), spans = _pickled(value), []
         with NamedTemporaryFile(prefix="svmbal-", dir=directory, delete=False) as file:
-            self._path = Path(file.name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
             for buffer in buffers:
-                self._spans.append(slice(file.tell(), file.tell() + file.write(buffer)))
+                spans.append(slice(file.tell(), file.tell() + file.write(buffer)))
                 file.write(bytes(_ALIGNMENT - file.tell() % _ALIGNMENT))
+        return cls(Path(file.name), rest, spans)
 
     @property
     def value(self) -> Any:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return pickle.loads(self._rest, buffers=[mapped[span] for span in self._spans])
+        return pickle.loads(self.rest, buffers=[mapped[span] for span in self.spans])
+
+    def __sizeof__(self) -> int:
+        """The file's, so that the scheduler brings tasks to it."""
+        return self.spans[-1].stop
 
     def __reduce__(self) -> tuple[type[Held], tuple[Any]]:
         """Another worker cannot see the file."""
         return Held, (self.value,)
+
+
+@dask_serialize.register(_OnDisk)
+def _spill(held: _OnDisk, context: object = None) -> tuple[dict[str, Any], list[bytes]]:
+    """Spilling leaves the file as it is."""
+    if context is not None:  # it is being sent, and Dask falls back on pickle
+        raise NotImplementedError
+    return {}, [pickle.dumps(vars(held))]
+
+
+@dask_deserialize.register(_OnDisk)
+def _unspill(header: object, frames: list[bytes]) -> _OnDisk:
+    return _OnDisk(**pickle.loads(frames[0]))
 
 
 def stored(value: Any) -> Held | _OnDisk:
@@ -62,9 +84,12 @@ def stored(value: Any) -> Held | _OnDisk:
         return Held(value)
     memory = worker.memory_manager
     may_spill = isinstance(worker.data, SpillBuffer) and not memory.max_spill
-    if may_spill and worker.state.nbytes > _IN_MEMORY * (memory.memory_limit or 0):
-        return _OnDisk(value, worker.local_directory)
-    return Held(value)
+    if not (may_spill and worker.state.nbytes > _IN_MEMORY * (memory.memory_limit or 0)):
+        return Held(value)
+    held = _OnDisk.of(value, worker.local_directory)
+    task = worker.state.tasks[worker.get_current_task()]  # lasts until the result is released
+    weakref.finalize(task, held.path.unlink, missing_ok=True)
+    return held
 
 
 def _pickled(value: Any) -> tuple[bytes, list[memoryview]]:

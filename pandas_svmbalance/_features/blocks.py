@@ -48,18 +48,23 @@ class Ramps:
         return 1 / np.diff(self.knots[:, :, 0].astype(float), axis=0)[0]
 
     @cached_property
-    def _alike(self) -> list[tuple[Indices, slice]]:
-        """Runs of variables with equally many ramps, which one call can fill."""
+    def _alike(self) -> list[tuple[slice, slice]]:
+        """Runs of variables with equally many ramps, which one call can fill, and their ramps."""
         variables, starts, counts = np.unique(self.source, return_index=True, return_counts=True)
-        runs = np.split(np.arange(len(counts)), 1 + np.flatnonzero(np.diff(counts)))
+        breaks = 1 + np.flatnonzero((np.diff(counts) != 0) | (np.diff(variables) != 1))
         return [
-            (variables[at], slice(starts[at[0]], starts[at[0]] + counts[at].sum())) for at in runs
+            (
+                slice(variables[a], variables[a] + b - a),
+                slice(starts[a], starts[a] + counts[a:b].sum()),
+            )
+            for a, b in pairwise([0, *breaks, len(counts)])
         ]
 
     def fill(self, out: Floats, linear: Floats, rows: SortedRows, at: Rows) -> None:
         values = take(rows.derived(self.variables), at)
         for variables, run in self._alike:
-            shape = len(variables), (run.stop - run.start) // len(variables)
+            count = variables.stop - variables.start
+            shape = count, (run.stop - run.start) // count
             own = out[run].reshape(*shape, out.shape[1])
             values[variables, None].clip(*self.knots[:, run].reshape(2, *shape, 1), out=own)
         if self.kind == "score":
@@ -128,8 +133,8 @@ class Pairs:
         first, second = np.array(each).T
         return first, second
 
-    def standard(self, linear: Floats) -> Floats:
-        z = linear.take(self.factors, axis=0)
+    def standard(self, linear: Floats, out: Floats | None = None) -> Floats:
+        z = linear.take(self.factors, axis=0, out=out, mode="wrap")  # that mode needs no buffer
         z -= self.centre
         z *= self.unit
         return z.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR, out=z)

@@ -25,7 +25,8 @@ class Expansion:
 
     def __init__(self, basis: FeatureMap, factor: Indices, source: Indices) -> None:
         """Row `factor[c]` of a table uses feature `source[c]`."""
-        self.basis, self.pairs, self._scratch = basis, None, Scratch()
+        self.basis, self.pairs = basis, None
+        self._raw, self._factors, self._products = Scratch(), Scratch(), Scratch()
         self.is_written = np.ones(basis.width, dtype=bool)
         for block, run in basis.runs:
             if isinstance(block, Pairs) and len(block.scale) >= _FEWEST:
@@ -39,9 +40,12 @@ class Expansion:
         return partition(rows, self.basis.width, cells=_CELLS)
 
     def of(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The features that are written out, until the next call, and the pairs' factors."""
-        raw = self.basis.raw(rows, self._scratch)
-        return raw, self.pairs.standard(raw) if self.pairs else raw[:0]
+        """The features that are written out, and the pairs' factors. The next call reuses both."""
+        raw = self.basis.raw(rows, self._raw)
+        if not self.pairs:
+            return raw, raw[:0]
+        out = self._factors.matrix(len(self.pairs.factors), raw.shape[1])
+        return raw, self.pairs.standard(raw, out)
 
     def dot(self, table: Floats, raw: Floats, z: Floats) -> Floats:
         found = table[:, self.is_written] @ raw
@@ -49,7 +53,8 @@ class Expansion:
             form = np.zeros((len(z), len(z)), dtype=np.float32)
             for at in self.paired:
                 form[self.pairs.places] = table[at, self.run]
-                found[at] += np.einsum("ij,ij->j", form @ z, z)
+                products = np.matmul(form, z, out=self._products.matrix(*z.shape))
+                found[at] += np.einsum("ij,ij->j", products, z)
         return found
 
     def total(self, mass: Floats, raw: Floats, z: Floats) -> Floats:
@@ -58,5 +63,6 @@ class Expansion:
         sums[:, self.is_written] = [raw @ each for each in mass]  # quicker than one thin product
         if self.pairs:
             for at in self.paired:
-                sums[at, self.run] = ((z * mass[at]) @ z.T)[self.pairs.places]
+                products = np.multiply(z, mass[at], out=self._products.matrix(*z.shape))
+                sums[at, self.run] = (products @ z.T)[self.pairs.places]
         return sums

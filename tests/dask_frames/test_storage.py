@@ -1,8 +1,7 @@
 """Workers that are short of memory keep their rows in files, unless they may not spill."""
 
-import gc
 import os
-import pickle
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +10,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask.sizeof import sizeof
 from distributed import Client, LocalCluster
+from distributed.protocol import deserialize, deserialize_bytes, serialize, serialize_bytes
 from long_study import NAMES
 from threadpoolctl import threadpool_info
 
@@ -61,19 +62,23 @@ def test_only_a_worker_that_may_spill_freely_writes(tmp_path, memory, count):
         parts = DaskPartitions.of(table).map(lambda part: part.x.to_numpy()).store()
         assert np.array_equal(np.concatenate(list(parts)), np.arange(30.0))
         assert len(files(tmp_path)) == count
-    assert not files(tmp_path)
+        del parts
+        deadline = time.monotonic() + 60
+        while files(tmp_path) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert not files(tmp_path)
 
 
-def test_a_file_is_private_and_goes_with_its_result(tmp_path):
-    arrays = [np.arange(3, dtype=np.int8), np.empty(0), np.eye(3).T]
-    held = storage._OnDisk(arrays, tmp_path)
+def test_a_file_is_private_and_is_sent_whole_but_not_spilled(tmp_path):
+    arrays = [np.arange(3, dtype=np.int8), np.empty(0), np.eye(300).T]
+    held = storage._OnDisk.of(arrays, tmp_path)
     assert os.name != "posix" or not files(tmp_path)[0].stat().st_mode & 0o077
     assert all(array.flags.aligned for array in held.value)
-    sent = pickle.dumps(held)
-    del held
-    gc.collect()
-    assert not files(tmp_path)
-    assert all(map(np.array_equal, pickle.loads(sent).value, arrays))
+    assert sizeof(held) > arrays[-1].nbytes > 100 * len(spilled := serialize_bytes(held))
+    assert all(map(np.array_equal, deserialize_bytes(spilled).value, arrays))
+    sent = serialize(held, context={"sender": "another machine"})
+    held.path.unlink()
+    assert all(map(np.array_equal, deserialize(*sent).value, arrays))
 
 
 def test_a_task_gives_blas_one_thread():
