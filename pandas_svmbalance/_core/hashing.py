@@ -14,7 +14,7 @@ import numpy as np
 
 from .indicators import RareIndicators
 from .limits import MAX_LEVELS
-from .partitions import RUN, Partitions, local, partition, runs
+from .partitions import RUN, Partitions, local, partition, runs, tally
 from .scaling import OFF_GRID, Scaling, scaling_of
 from .study import Column, RareColumn, Study, recode
 from .threads import parallel_map
@@ -25,6 +25,7 @@ Ranks = tuple[tuple[int, ...], ...]
 
 _GAP = np.float32(3.0)  # stands for a missing number: only a fill value can lie so far out
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+_HASHED_WIDTH = 8  # cells that are held for each row while it is hashed
 _HUGE = 4_000_000  # words that are allocated together, and freed together
 _MOST_REFINEMENTS = 2  # what ties after two rounds is all but surely interchangeable
 
@@ -42,6 +43,7 @@ class Words:
     levels: list[int]  # how many each column has
     dense: dict[int, Values]  # by position, for all but the rare indicators
     rare: RareIndicators | None
+    gapped: set[int]  # the numbers that have gaps
 
     @classmethod
     def of(cls, study: Study, scalings: tuple[Scaling | None, ...] = (), ranks: Ranks = ()) -> Self:
@@ -68,7 +70,9 @@ class Words:
         dense = dict(
             zip(held, parallel_map(encode, range(len(held)), len(held) * len(study)), strict=True)
         )
-        return cls(tuple(found), [len(column.levels) for column in columns], dense, study.rare)
+        gapped = {at for at in held if not columns[at].is_category and columns[at].has_gaps}
+        levels = [len(column.levels) for column in columns]
+        return cls(tuple(found), levels, dense, study.rare, gapped)
 
     def __len__(self) -> int:
         return len(self.dense[0])
@@ -99,13 +103,19 @@ class Words:
             start += (own * _ZERO).sum()
 
         def combine(rows: slice) -> Hashes:
-            total = start[rows]
+            total, term = start[rows], np.empty(rows.stop - rows.start, dtype=np.uint64)
             for at, word in self.dense.items():
-                coded = levels[at].take(word[rows]) if at in levels else word[rows]
-                total += _bits(coded) * multipliers[at]
+                term[:] = self._bits(
+                    at, levels[at].take(word[rows]) if at in levels else word[rows]
+                )
+                term *= multipliers[at]
+                total += term
             return mix(total)
 
-        return partition(len(self)).per_row(combine)
+        return partition(len(self), _HASHED_WIDTH).per_row(combine)
+
+    def _bits(self, at: int, word: Values) -> Indices:
+        return (np.where(np.isnan(word), _GAP, word) if at in self.gapped else word).view(np.uint32)
 
     def digests(self, context: Hashes | None, rows: int) -> Hashes:
         """The sum of each number's words and the count of each level, weighted by `context`."""
@@ -116,10 +126,10 @@ class Words:
             if count := self.levels[at]:
                 # These sums are whole numbers that a float holds exactly, in any order.
                 weights = None if context is None else context >> np.uint64(11 + rows.bit_length())
-                found = np.bincount(self.dense[at] + 1, weights, count + 1)[1:]
+                found = tally(self.dense[at] + 1, count + 1, weights)[1:]
                 sums[starts[at] : starts[at] + count] = found
             else:
-                bits = _bits(self.dense[at])
+                bits = self._bits(at, self.dense[at])
                 sums[starts[at]] = bits.sum(dtype=np.uint64) if context is None else bits @ context
 
         list(parallel_map(fill, list(self.dense), len(self) * len(self.dense)))
@@ -156,12 +166,6 @@ class RowHashes:
 
     def take(self, rows: Indices) -> Self:
         return replace(self, words=self.words.take(rows), hashes=self.hashes.take(rows))
-
-
-def _bits(word: Values) -> Indices:
-    if word.dtype == np.float32 and np.isnan(word.min(initial=0)):
-        word = np.where(np.isnan(word), _GAP, word)
-    return word.view(np.uint32)
 
 
 def rank_by_content(parts: Partitions[Words], levels: list[int], count: int, rows: int) -> Ranks:
@@ -210,9 +214,12 @@ def _scaled(values: Floats, scaling: Scaling, out: Floats) -> Floats:
 
 def mix(values: Hashes) -> Hashes:
     """Scramble 64-bit words (the SplitMix64 finaliser)."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    shifted = values >> np.uint64(30)
+    values = values ^ shifted
+    for factor, shift in ((0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        values *= np.uint64(factor)
+        values ^= np.right_shift(values, np.uint64(shift), out=shifted)
+    return values
 
 
 def digest(hashes: Hashes, weights: Floats | None = None) -> int:

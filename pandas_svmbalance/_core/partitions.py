@@ -151,7 +151,7 @@ def systematic(chances: Floats) -> Indices:
     return np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
 
 
-def tally(codes: Indices, count: int, weights: Floats | None = None) -> Values:
+def tally(codes: Values, count: int, weights: Values | None = None) -> Values:
     """How often each of so many codes occurs, or its weight. `np.bincount` is slow on a few."""
     if count > _FEW_CODES:
         return np.bincount(codes, weights, count)

@@ -50,7 +50,9 @@ class KeyedProblem(Problem):
     @property
     def sides(self) -> Floats:
         """Those of the quotas. With none, all the rows are on one side."""
-        return np.ones(len(self)) if self.quotas is None else np.asarray(self.quotas.sides)
+        return np.broadcast_to(
+            1.0 if self.quotas is None else np.asarray(self.quotas.sides), len(self)
+        )
 
     @property
     def is_small(self) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.partitions import Partitions
+from .._core.partitions import Partitions, tally
 from .._core.types import Floats, Indices, Kept, Mask, Values
 from .partitioned import KeyedProblem, PartitionedProblem, Picked, Visit, reaches, visit_all
 from .passes import Totals, sweep
@@ -120,7 +120,7 @@ def _draw(problem: PartitionedProblem, penalty: float, point: Iterate, size: int
         reach = part.leverage if reach is None else reach
         near = np.flatnonzero((_distance(part, margins, reach, width) <= limit) & (weights > 0))
         mass[near] = 0
-        fixed = np.bincount(part.sides > 0, mass, 2).astype(float)
+        fixed = tally(part.sides > 0, 2, mass)
         picked = Picked.of(part, near, margins)._replace(leverage=reach[near])
         return Visit((margins, drawn), totals, picked, fixed)
 
