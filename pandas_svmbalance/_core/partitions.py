@@ -4,6 +4,7 @@ In memory, the partitions depend on the table's shape alone, and their results a
 order. So a sum is the same on any number of threads. Under Dask they are the frame's own.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .threads import parallel_map
+from .threads import WORTH_THREADS, parallel_map
 from .types import Floats, Indices, Rows, Values
 
 P = TypeVar("P")
@@ -22,6 +23,7 @@ R = TypeVar("R")
 _CELLS = 600_000  # in a partition: few enough for the cache, and enough to keep threads off the GIL
 # On fewer rows NumPy clips five times more slowly, and on a power of two it transposes as slowly.
 _FEWEST_ROWS = 4_112
+_IN_TWO_PARTS = 4_000_000  # cells of a matrix
 _FEW_CODES = 4
 RUN = 60_000  # rows
 ONE_COLUMN = 2  # the width of a pass over one column, with a temporary array
@@ -126,6 +128,15 @@ def partition(
     if units is not None:
         cuts = np.unique(np.searchsorted(units, units[cuts])).tolist()
     return local(list(map(slice, cuts, [*cuts[1:], stop])), (stop - start) * width)
+
+
+def equal_parts(rows: int, width: int, cost: int = 1) -> LocalPartitions[slice]:
+    """Split the rows of a matrix product evenly. Each cell `cost`s so many times a mere read."""
+    count = (
+        1 if rows * width * cost < WORTH_THREADS else 2 * math.ceil(rows * width / _IN_TWO_PARTS)
+    )
+    cuts = [rows * part // count for part in range(count + 1)]
+    return local(list(map(slice, cuts, cuts[1:])), rows * width * cost)
 
 
 def runs(rows: int) -> list[slice]:

@@ -21,13 +21,14 @@ from .types import Floats
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WORTH_THREADS = 1_000_000  # array cells
+WORTH_THREADS = 1_000_000  # array cells
 _MOST_THREADS = 8  # past these, memory sets the pace
 
 _lock = threading.Lock()
 _callers, _workers = 0, 1
 _release = ExitStack()
-_threads = ContextVar("threads", default=1)  # over which this thread may spread its work
+# The threads over which this one may spread its work. They themselves have none.
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 @cache
@@ -65,12 +66,14 @@ def own_threads(most: int = _MOST_THREADS) -> Iterator[None]:
             _release.callback(lambda: owner.submit(held.close).result())
             owner.submit(lambda: held.enter_context(_limit_this_thread())).result()
         _callers += 1
-    before = _threads.set(min(_workers, most))
+    pool = ThreadPoolExecutor(count := min(_workers, most), __name__, _limit_this_thread)
+    before = _pool.set(pool if count > 1 else None)
     try:
         with _limit_this_thread():
             yield
     finally:
-        _threads.reset(before)
+        _pool.reset(before)
+        pool.shutdown(cancel_futures=True)
         with _lock:
             _callers -= 1
             if not _callers:
@@ -92,8 +95,7 @@ class Scratch(threading.local):
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T], cells: int) -> Iterator[R]:
     """Apply `work` to each item in order, in threads if it touches enough array `cells` to pay."""
-    if cells >= _WORTH_THREADS and min(_threads.get(), len(items)) > 1:
-        with ThreadPoolExecutor(_threads.get(), __name__, _limit_this_thread) as pool:
-            yield from pool.map(work, items)
+    if cells >= WORTH_THREADS and len(items) > 1 and (pool := _pool.get()):
+        yield from pool.map(work, items)
     else:
         yield from map(work, items)

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dposv, sposv
 
-from .._core.partitions import partition
+from .._core.partitions import equal_parts, partition
 from .._core.types import Floats, Indices, Mask, Values
 from .problem import Block
 
 _FEW_LINKS = 4_000
+_GRAM_COST = 4  # of a cell in a Gram matrix's factor, against one that is only read
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,11 @@ class Hessian:
     @staticmethod
     def of(block: Block, rows: Indices, weights: Floats, disjoint: int, precise: bool) -> "Hessian":
         root: Values = np.sqrt(weights).astype(np.float64 if precise else np.float32)
-        # Each part has its own `links`, which should be no larger than its rows.
-        fewest = block.sparse_width
-        together = np.arange(len(rows)) // fewest if fewest > _FEW_LINKS and len(rows) else None
-        parts = partition(len(rows), block.dense.shape[1], together)
+        width = block.dense.shape[1]
+        parts = equal_parts(len(rows), width, _GRAM_COST)
+        if (fewest := block.sparse_width) > _FEW_LINKS and len(rows):
+            # Each part has its own `links`, which should be no larger than its rows.
+            parts = partition(len(rows), width, np.arange(len(rows)) // fewest)
         return parts.map(lambda run: _products(block.take(rows[run]), root[run], disjoint)).reduce(
             operator.add
         )
@@ -90,7 +92,7 @@ class Hessian:
         root = np.sqrt(np.abs(self.pivots[outer]) * (1 + self.noise) + diagonal[width:][outer])
         links = self.links if free.all() else self.links[outer][:, inner]
         first, last = sides[:, : len(gram)], sides[:, len(gram) :] / root
-        parts = partition(len(links), max(len(gram), 1))
+        parts = equal_parts(len(links), max(len(gram), 1), _GRAM_COST)
 
         def scaled(run: slice) -> Floats:
             return links[run] / root[run].astype(links.dtype)[:, None]

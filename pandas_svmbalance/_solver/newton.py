@@ -23,6 +23,7 @@ _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
 _MOST_STEPS = 60  # at one width; a handful is usual
 _DAMPING = 0.3  # the share of the Hessian that rows outside the band have, at first
 _FULL_LENGTH = 0.7  # of a step that nothing has cut short
+_MANY_CELLS, _FEW_CHANGED = 500_000, 0.15  # of a block whose sums are updated; of its rows
 _MANY_STRATA = 100
 _SLIGHT = 0.1  # of the curvature that one row gives
 _GOOD_LENGTHS = 0.3, 2.0  # of a step, between which its quadratic model can be trusted
@@ -55,20 +56,30 @@ class NewtonSolver:
         self._boxed = active.moments.radius > 0
         self._damping_factor, self._gained = 1.0, 0.0
         self._curvature = Curvature.of(active, penalty)
-        self._look()
+        self.share = share_kept(self.margins, width, active.cap)
+        mass = active.weights * self.share
+        self.total = active.block.total(mass) + active.fixed_total
+        self.kept = float(mass.sum()) + active.fixed_kept
 
     @property
     def damping(self) -> Hessian | None:
         return self._curvature.damping
 
     def _look(self) -> None:
-        self.share = share_kept(self.margins, self.width, self.active.cap)
-        self.total, self.kept = self._sums(self.share)
+        share = share_kept(self.margins, self.width, self.active.cap)
+        (self.total, self.kept), self.share = self._sums(share), share
 
     def _sums(self, share: Floats) -> tuple[Floats, float]:
-        mass = self.active.weights * share
-        total = self.active.block.total(mass) + self.active.fixed_total
-        return total, float(mass.sum()) + self.active.fixed_kept
+        """With these shares. In a narrow band, few rows have other ones now."""
+        active, block = self.active, self.active.block
+        mass = active.weights * share
+        kept = float(mass.sum()) + active.fixed_kept
+        if block.dense.size > _MANY_CELLS:
+            changed = np.flatnonzero(share != self.share)
+            if len(changed) < _FEW_CHANGED * len(block):
+                gained = mass[changed] - active.weights[changed] * self.share[changed]
+                return self.total + block.take(changed).total(gained), kept
+        return block.total(mass) + active.fixed_total, kept
 
     @property
     def band(self) -> Indices:

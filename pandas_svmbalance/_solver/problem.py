@@ -8,6 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._core.partitions import LocalPartitions, equal_parts
 from .._core.types import Floats, Indices, Mask, Numbers, Rows
 
 Sums = tuple[Floats, float]  # of the kept rows: their features, and their weight
@@ -55,13 +56,19 @@ class Block:
         sparse = None if self.sparse is None else self.sparse[rows]
         return Block(self.dense.take(rows, axis=0), sparse)
 
+    @cached_property
+    def _parts(self) -> LocalPartitions[slice]:
+        return equal_parts(*self.dense.shape)
+
     def dot(self, b: Floats) -> Floats:
         width = self.dense.shape[1]
-        product = (self.dense @ b[:width].astype(self.dense.dtype)).astype(float)
+        own = b[:width].astype(self.dense.dtype)
+        product = self._parts.per_row(lambda run: np.dot(self.dense[run], own)).astype(float)
         return product if self.sparse is None else product + self.sparse @ b[width:]
 
     def total(self, mass: Floats) -> Floats:
-        total = (mass.astype(self.dense.dtype) @ self.dense).astype(float)
+        own = mass.astype(self.dense.dtype)
+        (total,) = self._parts.sum(lambda run: [np.dot(own[run], self.dense[run])])
         return total if self.sparse is None else np.concatenate([total, mass @ self.sparse])
 
     def columns(self, wanted: Indices) -> Floats:
