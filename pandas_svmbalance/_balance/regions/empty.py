@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..._core.types import Floats, Mask
+from ..._core.threads import parallel_map
+from ..._core.types import Floats, Indices, Mask
 from ..criteria import ks_limits
 from .climber import HillClimber
 from .region import Condition, Region, Variable, cut_between
@@ -27,6 +28,7 @@ _DEPLETED = 0.7  # the part of its expected rows under which a corner may hide a
 _HINT = 3.0  # the z of a tail from which its direction is worth fitting
 _HINT_PER_SLOPE = 1.2  # what each slope that was free to turn adds to that z, squared
 _STARTS, _CLIMBS = 24, 8  # directions tried, and steps from each
+_SORTING = 4  # the cost of a value that is sorted, against one that is only read
 _TAIL_ROWS = 3_000  # the outermost rows, on which an edge is fitted
 
 
@@ -69,12 +71,15 @@ class EmptyRegionSearch:
         tries = math.log(2 * len(space.variables))
         members = np.flatnonzero(self.in_arm), np.flatnonzero(~self.in_arm)
         ks_limit = ks_limits(np.array([list(map(len, members))]))[0, 0]
-        for variable in space.variables:
-            if variable[0].level is not None:
-                continue
+        numbers = [variable for variable in space.variables if variable[0].level is None]
+
+        def ranked(variable: Variable) -> tuple[Floats, Floats, Indices]:
             own, others = (np.sort(self.grid.values(variable).take(rows)) for rows in members)
             # The other rows in the gap below each of the arm's values, and in that above the last.
-            stops = np.append(others.searchsorted(own), len(others))
+            return own, others, np.append(others.searchsorted(own), len(others))
+
+        each = parallel_map(ranked, numbers, len(numbers) * len(self.grid) * _SORTING)
+        for variable, (own, others, stops) in zip(numbers, each, strict=True):
             starts, is_tied = np.append(0, stops[:-1]), others.take(stops[:-1], mode="clip") == own
             starts[1:][is_tied] = others.searchsorted(own[is_tied], "right")
             fullest, lowest = int((stops - starts).argmax()), int((own == -np.inf).sum())

@@ -14,13 +14,13 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
 from ..._core.partitions import partition
-from ..._core.threads import parallel_map
 from ..._core.types import Floats, Indices, Mask, Numbers
 from .climber import HillClimber, turnable_slopes
 from .grid import Grid
@@ -224,17 +224,20 @@ class Search:
         ]
         affordable = round((_MOST_TRIPLE_WORK / len(self.grid)) ** (1 / 3))
         firsts = firsts[: min(affordable, _MOST_IN_TRIPLES)]
-        signs = 2 * self.grid.masks[firsts].astype(np.float32) - 1
-        scaled = (self.signed / math.sqrt(self.total)).astype(np.float32)
+        masks, scaled = self.grid.masks, (self.signed / math.sqrt(self.total)).astype(np.float32)
 
-        def best_with(i: int) -> tuple[float, int, int, int]:
-            later = signs[i + 1 :]
-            sums = np.triu(np.abs((later * (signs[i] * scaled)) @ later.T), 1)
-            j, k = divmod(int(sums.argmax()), len(later))
-            return float(sums[j, k]), i, i + 1 + j, i + 1 + k
+        def products(run: slice) -> list[Floats]:
+            """For each split, the sums with each earlier one and each later one."""
+            signs = masks[firsts, run] * np.float32(2) - 1
+            weighted, each = signs * scaled[run], range(1, len(firsts) - 1)
+            return [(signs[:j] * weighted[j]) @ signs[j + 1 :].T for j in each]
 
-        found = parallel_map(best_with, range(len(firsts) - 2), signs.size)
-        for size, *chosen in sorted(found, reverse=True)[:2]:
+        def best(j: int, sums: Floats) -> tuple[float, int, int, int]:
+            i, k = divmod(int(np.abs(sums).argmax()), sums.shape[1])
+            return abs(sums[i, k]), i, j, j + 1 + k
+
+        sums = partition(len(scaled), len(firsts) ** 2).sum(products)
+        for size, *chosen in sorted(starmap(best, enumerate(sums, 1)), reverse=True)[:2]:
             if size > 0:
                 yield Region(tuple(splits[firsts[at]] for at in chosen), parity=True)
 
