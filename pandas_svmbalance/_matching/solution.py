@@ -18,6 +18,8 @@ from .task import Task
 
 # A row is extreme if its leverage is that of this many ordinary rows, or this share of the subset.
 _EXTREME_ROWS, _EXTREME_SHARE = 10, 0.2
+_MOST_CORRECTIONS = 3
+_ROUNDING_BIAS = 0.35  # a shift of one standard error in a single covariate gives about this much
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,46 @@ def solve_subproblem(
     penalty = penalty or path.base_penalty
     if subproblem.problem.is_weighting:
         return _weights(subproblem, path, penalty)
+    found = _whole_rows(task, subproblem, path, penalty)
+    return found and _without_rounding_bias(task, found, path.at(penalty)[0])
+
+
+def _whole_rows(
+    task: Task, subproblem: Subproblem, path: PenaltyPath, penalty: float
+) -> Solution | None:
     problem, shares, relaxation = relax_subproblem(task, subproblem, path, penalty)
     rounded = round_rows(problem, relaxation, penalty)
     point = path.at(penalty)[1]
     tied, subproblem = point.in_band / max(point.kept, 1e-9), subproblem._replace(problem=problem)
     return rounded and Solution(subproblem, penalty, shares, relaxation, *rounded, tied)
+
+
+def _without_rounding_bias(task: Task, found: Solution, asked: Problem) -> Solution:
+    """Rounding many strata to whole rows moves the means, by much the same each time.
+
+    So where that is past chance, the problem is solved again for means as far the other way.
+    """
+    moments, first = asked.moments, found.relaxation
+    if asked.quotas is None or moments.disjoint**2 < first.kept:
+        return found
+
+    def error(mean: Floats, kept: float) -> float:
+        """Squared bias plus variance, in variances of the first solution's mean."""
+        return (moments.ridge(mean - moments.centre) / asked.typical_weight + 1 / kept) * first.kept
+
+    wanted, aim = first.total / first.kept, moments
+    for _ in range(_MOST_CORRECTIONS):
+        so_far = error(found.mean, found.relaxation.kept)
+        if so_far <= error(wanted, first.kept) + _ROUNDING_BIAS:
+            break
+        aim = replace(aim, centre=aim.centre - (found.mean - wanted) * moments.penalised)
+        path = PenaltyPath(replace(asked, moments=aim, refit=None))
+        again = _whole_rows(task, found.subproblem, path, found.penalty)
+        if again is None or error(again.mean, again.relaxation.kept) >= so_far:
+            break
+        # It is judged by its whole rows, and the optimum that matters is the first problem's.
+        found = replace(again, relaxation=replace(again.relaxation, converged=first.converged))
+    return found
 
 
 def _weights(subproblem: Subproblem, path: PenaltyPath, penalty: float) -> Solution | None:

@@ -23,6 +23,7 @@ _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
 NEARLY = 0.999  # of a size at which quotas hold a subset, and which no solve hits exactly
+_FAR_SHORT = 0.5  # of that size
 _SAMPLE = 25_000  # rows, for a refit
 
 
@@ -96,6 +97,8 @@ class PenaltyPath:
                 if (moved := _refit(problem, None, point)) is None:
                     break
                 problem, point = moved, method.warm_start(moved, penalty, _loosened(moved, point))
+            if problem.smoothing and point.kept < _FAR_SHORT * problem.sizes[0]:
+                return problem, point  # it is only a start for the solve at that size
         else:
             parent = self._parent(penalty)
             problem, point = self.free_solution(parent)

@@ -21,8 +21,10 @@ class TunedPath(PenaltyPath):
         if self.problem.is_weighting or self.problem.has_fixed_size:
             return self.base_penalty  # it has no size to choose
         (fewest, wanted), penalty = self.problem.sizes, self.base_penalty
-        if not self.problem.smoothing or self._shortfall(penalty) > self._close:
-            penalty = self._least_error(self._reaching(fewest, penalty))
+        # Shares are held at the fewest rows whatever the penalty, but a hard margin is not.
+        penalty = self._least_error(
+            penalty if self.problem.smoothing else self._reaching(fewest, penalty)
+        )
         kept = self.at(penalty)[1].kept
         return self._reaching(wanted, penalty) if kept < wanted <= _MOST_GROWTH * kept else penalty
 
@@ -67,8 +69,8 @@ class TunedPath(PenaltyPath):
                 larger = [step for step in self.penalty_grid if step > 1.5 * low]
                 high = larger[0] if larger else rounded(max(4 * low, low + 2 * at_low))
         for _ in range(5):
-            if at_high >= -close:
-                break
+            if at_high >= -close or self._have_same_shares(low, high):
+                return high
             # The secant, kept inside the bracket on the log scale.
             guess = low + (high - low) * at_low / (at_low - at_high)
             part = np.clip(np.log(guess / low) / np.log(high / low), 0.2, 0.8)
@@ -81,12 +83,19 @@ class TunedPath(PenaltyPath):
                 high, at_high = middle, here
         return high if at_high >= -close else rounded(np.sqrt(low * high))
 
+    def _have_same_shares(self, low: float, high: float) -> bool:
+        """Shares depend on their size alone, which quotas can hold still."""
+        smaller, larger = (self.at(penalty)[1].kept for penalty in (low, high))
+        return bool(self.problem.smoothing and smaller >= NEARLY * larger)
+
     def _shortfall(self, penalty: float) -> float:
         problem, point = self.at(penalty)
         if penalty > 1e12:
             return 0.0
-        if problem.smoothing:
-            return self.base_penalty - penalty * point.hinge / max(point.kept, 1e-9)
-        # At the optimum, kept = hinge + penalty * |b|^2. Near it, that side is the more accurate.
         imbalance = penalty * problem.moments.ridge(point.b)
+        if problem.smoothing:
+            # At a size that is held, the squared bias grows at least in proportion to any more.
+            hinge = max(point.hinge, imbalance / 2 * problem.has_fixed_size)
+            return self.base_penalty - penalty * hinge / max(point.kept, 1e-9)
+        # At the optimum, kept = hinge + penalty * |b|^2. Near it, that side is the more accurate.
         return self.base_penalty - penalty * point.hinge / max(point.hinge + imbalance, 1e-9)

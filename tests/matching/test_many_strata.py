@@ -68,6 +68,20 @@ def test_whole_quotas_leave_the_means_far_closer_than_chance(rows):
     assert abs(treated.mean() - controls.mean()) < 0.3 * controls.sem()
 
 
+@pytest.mark.filterwarnings("ignore:.*too few rows in an arm")
+@pytest.mark.parametrize("estimand", ["att", "overlap"])
+@pytest.mark.parametrize(("mode", "rows"), [("linear", 300_000), ("kernel", 150_000)])
+def test_rounding_many_weighted_strata_leaves_no_bias(mode, rows, estimand):
+    frame, names = sites(rows, rows // 10, seed=6)
+    frame = frame[frame.groupby("site").t.transform("max") == 1]
+    frame = frame.assign(w=np.random.default_rng(0).lognormal(0, 0.4, len(frame)))
+    options = {"mode": mode, "estimand": estimand, "sample_weight": "w"}
+    matched = frame.svmbal.match("t", names, exact="site", **options)
+    arms = [(arm[names].sum(axis=1), arm.w) for _, arm in matched.groupby("t")]
+    gap = np.ptp([np.average(index, weights=w) for index, w in arms])
+    assert gap < 0.6 * np.hypot(*(index.sem() for index, _ in arms))
+
+
 def test_a_stratum_with_an_odd_control_is_not_made_up_for_by_far_rows():
     frame, names = sites(40_000, 4000, seed=5)
     matched = frame.svmbal.match("t", names, exact="site", estimand="overlap", ratio=2)
