@@ -19,7 +19,7 @@ def _as_in_pandas(call: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     @own_threads()
-    def bound(self: "DaskAccessor", *args: Any, **options: Any) -> Any:
+    def bound(self: DaskAccessor, *args: Any, **options: Any) -> Any:
         given = signature.bind(self, *args, **options)
         given.apply_defaults()
         _, *names = given.arguments

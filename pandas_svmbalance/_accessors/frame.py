@@ -1,12 +1,12 @@
 """`df.svmbal`: signatures, docstrings and calls.
 
-Each method imports what it needs, so that importing the package loads neither SciPy nor a solver.
+The imports are lazy, so that importing the package loads neither SciPy nor a solver.
 """
 
 from collections.abc import Hashable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Never, TypeAlias
+from typing import Any, Literal, Never
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -24,13 +24,23 @@ from .._core.types import (
     Tolerance,
     TreatmentType,
 )
+lazy from .._display.report import report
+lazy from .._display.summary import Summary, summarise
+lazy from .._display.table_one import table_one
+lazy from .._input.options import refuse_unknown
+lazy from .._record.recall import Match, recall
+lazy from .._tables.balance import check_plain, match_table, plain_table
+lazy from .._tables.dose_response import dose_response
+lazy from .._tables.effect import effect
+lazy from .._tables.frontier import frontier
+lazy from .._tables.match import match, scores, weight
+lazy from .._tables.merge import merge
+lazy from .._tables.pairs import pairs
+lazy from .._tables.sensitivity import sensitivity
+lazy from .._tables.survival import survival
+lazy from .plots import Plots
 
-if TYPE_CHECKING:
-    from .._display.summary import Summary
-    from .._record.recall import Match
-    from .plots import Plots
-
-Target: TypeAlias = pd.DataFrame | pd.Series | Mapping[Any, Any] | None
+type Target = pd.DataFrame | pd.Series | Mapping[Any, Any] | None
 
 
 @pd.api.extensions.register_dataframe_accessor("svmbal")
@@ -40,9 +50,7 @@ class SVMBalanceAccessor:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
 
-    def _recall(self) -> "Match":
-        from .._record.recall import recall
-
+    def _recall(self) -> Match:
         return recall(self._frame)
 
     @own_threads()
@@ -130,9 +138,6 @@ class SVMBalanceAccessor:
             within 0.1 or what chance allows arms of that size; or if more than a tenth of the
             target population has no counterparts.
         """
-        from .._input.options import refuse_unknown
-        from .._tables.match import match
-
         refuse_unknown("match", unknown)
         return match(
             self._frame,
@@ -202,9 +207,6 @@ class SVMBalanceAccessor:
             The rows of positive weight, and a column of weights. These include any
             `sample_weight`, and average 1 in each arm.
         """
-        from .._input.options import refuse_unknown
-        from .._tables.match import weight
-
         refuse_unknown("weight", unknown)
         return weight(
             self._frame,
@@ -251,8 +253,6 @@ class SVMBalanceAccessor:
         Given `treatment` and `covariates`, it describes any frame as it stands, in the `*_before`
         columns alone. The other arguments then mean what they do in `match`.
         """
-        from .._tables.balance import check_plain, match_table, plain_table
-
         options = {
             "estimand": estimand,
             "treated": treated,
@@ -272,8 +272,6 @@ class SVMBalanceAccessor:
         `extra` adds columns as in `balance_table`. `labels` says what to call a column, or a row of
         the balance table. Export it with `to_latex`, `to_html` or `to_excel`.
         """
-        from .._display.table_one import table_one
-
         return table_one(self._recall(), extra, labels)
 
     @own_threads()
@@ -337,8 +335,6 @@ class SVMBalanceAccessor:
             beyond its standard error, and `allowance_for` says why. With arms, `mean_treated` and
             `mean_control` are the adjusted means or risks that give the estimate.
         """
-        from .._tables.effect import effect
-
         return effect(
             self._recall(),
             outcome,
@@ -374,8 +370,6 @@ class SVMBalanceAccessor:
         the rows `at_risk` and the `events` so far. The times are `at`, or else all at which a row's
         follow-up ends. The other arguments are those of `effect`.
         """
-        from .._tables.survival import survival
-
         return survival(self._recall(), outcome, time, at, event, censored, cluster, level)
 
     @own_threads()
@@ -393,8 +387,6 @@ class SVMBalanceAccessor:
         `reference` is a dose, or a frame of unexposed rows to balance to the matched ones; the
         curve is then the difference from it.
         """
-        from .._tables.dose_response import dose_response
-
         return dose_response(self._recall(), outcome, doses, reference, level, missing)
 
     @own_threads()
@@ -418,8 +410,6 @@ class SVMBalanceAccessor:
 
         Its arguments, estimates and intervals are those of `effect`.
         """
-        from .._tables.sensitivity import sensitivity
-
         return sensitivity(
             self._recall(),
             outcome,
@@ -461,8 +451,6 @@ class SVMBalanceAccessor:
         `balanced` (whether the subset keeps the promise), `auto` (the default choice), and the
         effect if `outcome` is given. `match(penalty=...)` returns a balanced row's subset.
         """
-        from .._tables.frontier import frontier
-
         return frontier(
             self._frame,
             treatment,
@@ -489,8 +477,6 @@ class SVMBalanceAccessor:
         make the total Mahalanobis distance small. With `unit`, the sets are of whole units. On the
         original frame, a dropped row has no number.
         """
-        from .._tables.pairs import pairs
-
         return pairs(self._recall())
 
     @own_threads()
@@ -500,8 +486,6 @@ class SVMBalanceAccessor:
         `on` names columns or index levels of both. A key that `other` has twice is refused, since
         it would repeat a row. A row whose key is missing, or is not in `other`, gets gaps.
         """
-        from .._tables.merge import merge
-
         return merge(self._recall(), other, on)
 
     @own_threads()
@@ -513,15 +497,11 @@ class SVMBalanceAccessor:
         the treated. Otherwise it falls at 1. After `weight`, the share is the row's weight, and it
         reaches 0 at twice those scores.
         """
-        from .._tables.match import scores
-
         return scores(self._frame)
 
     @own_threads()
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The design, the rows kept and the balance reached, for a terminal or a notebook."""
-        from .._display.summary import summarise
-
         return summarise(self._recall())
 
     @own_threads()
@@ -537,13 +517,9 @@ class SVMBalanceAccessor:
 
         `labels` are those of `table_one`, and the other options are those of `effect`.
         """
-        from .._display.report import report
-
         return report(self._recall(), path, outcome, labels, options)
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Figures of the match. They need matplotlib, which is the extra `plot`."""
-        from .plots import Plots
-
         return Plots(self._frame)

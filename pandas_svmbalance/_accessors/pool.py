@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+lazy from .._tables.pool import pool as pooled
+
 
 def pool(tables: Iterable[pd.DataFrame], level: float = 0.95) -> pd.DataFrame:
     """Combine the results of `effect` on each imputed copy of a table, by Rubin's rules.
@@ -12,6 +14,4 @@ def pool(tables: Iterable[pd.DataFrame], level: float = 0.95) -> pd.DataFrame:
     interval also has the tables' mean allowance. `missing_information` is the share of the
     estimate's variance that comes from the missing values.
     """
-    from .._tables.pool import pool
-
-    return pool(tables, level)
+    return pooled(tables, level)

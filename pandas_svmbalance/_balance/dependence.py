@@ -36,7 +36,7 @@ class DoseSpread(NamedTuple):
     size: float  # effective rows
 
     @classmethod
-    def of(cls, parts: Partitions[Study]) -> "DoseSpread":
+    def of(cls, parts: Partitions[Study]) -> DoseSpread:
         def moments(part: Study) -> list[Numbers]:
             dose, weights = part.treatment, part.mass
             mean = np.average(dose, weights=weights) if len(dose) else 0.0

@@ -30,7 +30,7 @@ class Observed(NamedTuple):
     weights: Floats | None
     arm_count: int
 
-    def take(self, at: Indices) -> "Observed":
+    def take(self, at: Indices) -> Observed:
         weights = None if self.weights is None else self.weights.take(at)
         return Observed(self.values.take(at), self.arms.take(at), weights, self.arm_count)
 
@@ -63,7 +63,7 @@ class Bins(NamedTuple):
     size: int
 
     @classmethod
-    def spanning(cls, values: Floats, rows: int) -> "Bins":
+    def spanning(cls, values: Floats, rows: int) -> Bins:
         """For so many rows, from any of their values."""
         probe = np.sort(values[:: len(values) // _PROBE + 1])
         low, high = probe[[len(probe) // 200, -1 - len(probe) // 200]] if len(probe) else (0, 0)

@@ -32,7 +32,7 @@ class Sums(NamedTuple):
     own: Floats  # and those with it
     ks: Floats
 
-    def merged(self, other: "Sums") -> "Sums":
+    def merged(self, other: Sums) -> Sums:
         """With those of other rows. The KS distances cannot be added."""
         shift = np.where(np.isnan(self.shift), other.shift, self.shift)
         step, own = np.nan_to_num(other.shift - shift), other.own.copy()
@@ -51,7 +51,7 @@ class Scales(NamedTuple):
     spreads: Floats
 
     @classmethod
-    def of(cls, study: Study, rows: Indices) -> "Scales":
+    def of(cls, study: Study, rows: Indices) -> Scales:
         weights = None if study.weights is None else study.weights.take(rows)
         unit = 1.0 if weights is None else float(weights.mean())
         weights = None if weights is None else weights / unit
@@ -70,7 +70,7 @@ class Group:
     weights: Floats | None
     exposures: Floats
 
-    def where(self, at: Indices) -> "Group":
+    def where(self, at: Indices) -> Group:
         weights = None if self.weights is None else self.weights.take(at)
         return Group(self.rows.take(at), weights, take(self.exposures, at))
 

@@ -50,7 +50,7 @@ def measure_partitions(
     if numbers:
         by_number = zip(*each.map(in_doubt), strict=True)
         picked = [list(map(_joined, zip(*arms, strict=True))) for arms in by_number]
-        sums.ks[numbers] = list(map(Bins.distances, bins, counts, unsure, picked))
+        sums.ks[numbers] = list(map(Bins.distances, bins, counts, unsure, picked, strict=True))
     return finish(terms, sums)
 
 

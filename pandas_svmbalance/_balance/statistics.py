@@ -103,7 +103,7 @@ class Balance:
             return self.corr[:, :1]
         return standardise(self.mean - self.overall_mean[:, None], self.scale(design)[:, None])
 
-    def drift(self, before: "Balance", scale: Floats) -> Floats:
+    def drift(self, before: Balance, scale: Floats) -> Floats:
         """How far each arm's means are from those of all rows before matching, or of the target."""
         return standardise(self.mean - before.moments[0, :, None], scale[:, None])
 

@@ -13,10 +13,10 @@ class FollowUp(NamedTuple):
     time: Floats
     status: Indices  # one of the three above
 
-    def take(self, rows: Indices | Mask) -> "FollowUp":
+    def take(self, rows: Indices | Mask) -> FollowUp:
         return FollowUp(self.time[rows], self.status[rows])
 
-    def until(self, horizon: float) -> "FollowUp":
+    def until(self, horizon: float) -> FollowUp:
         """With every row censored at the horizon."""
         status = np.where(self.time > horizon, CENSORED, self.status)
         return FollowUp(np.minimum(self.time, horizon), status)

@@ -9,16 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .threads import WORTH_THREADS, parallel_map
 from .types import Floats, Indices, Rows, Values
-
-P = TypeVar("P")
-R = TypeVar("R")
 
 _CELLS = 600_000  # in a partition: few enough for the cache, and enough to keep threads off the GIL
 # On fewer rows NumPy clips five times more slowly, and on a power of two it transposes as slowly.
@@ -29,7 +26,7 @@ RUN = 60_000  # rows
 ONE_COLUMN = 2  # the width of a pass over one column, with a temporary array
 
 
-class Partitions(ABC, Generic[P]):
+class Partitions[P](ABC):
     """Something for each run of a table's rows. Nothing is worked out until it is combined.
 
     They may be on other machines. So `work` must not change its surroundings, and should hold no
@@ -43,24 +40,22 @@ class Partitions(ABC, Generic[P]):
     def __iter__(self) -> Iterator[P]: ...
 
     @abstractmethod
-    def map(
-        self, work: Callable[..., R], *others: "Partitions[Any] | list[Any]"
-    ) -> "Partitions[R]":
+    def map[R](self, work: Callable[..., R], *others: Partitions[Any] | list[Any]) -> Partitions[R]:
         """`work` gets a partition, and then its own entry of each of the `others`."""
 
     @abstractmethod
-    def persist(self) -> "Partitions[P]":
+    def persist(self) -> Partitions[P]:
         """Keep what each partition holds, for several passes."""
 
     @abstractmethod
-    def transpose(self: "Partitions[list[R]]", count: int) -> "Partitions[list[R]]":
+    def transpose[R](self: Partitions[list[R]], count: int) -> Partitions[list[R]]:
         """Each partition holds `count` pieces. Partition j of the result holds the j-th of each."""
 
-    def store(self) -> "Partitions[P]":
+    def store(self) -> Partitions[P]:
         """The same for whole rows, which may not fit in memory. Nothing may write to them."""
         return self.persist()
 
-    def cache(self) -> "Partitions[P]":
+    def cache(self) -> Partitions[P]:
         """And for what is quick to make again. Only memory is quicker than that."""
         return self
 
@@ -68,15 +63,15 @@ class Partitions(ABC, Generic[P]):
         return reduce(combine, self)
 
     def sum(
-        self, work: Callable[..., Sequence[ArrayLike]], *others: "Partitions[Any]"
+        self, work: Callable[..., Sequence[ArrayLike]], *others: Partitions[Any]
     ) -> list[Floats]:
         """Add up each of the arrays that `work` returns, in double precision."""
         parts = self.map(lambda *part: [np.asarray(x, dtype=float) for x in work(*part)], *others)
-        return parts.reduce(lambda first, second: list(map(np.add, first, second)))
+        return parts.reduce(lambda first, second: list(map(np.add, first, second, strict=True)))
 
 
 @dataclass(slots=True)
-class LocalPartitions(Partitions[P]):
+class LocalPartitions[P](Partitions[P]):
     """Partitions in this process, which run on its threads."""
 
     count: int
@@ -92,18 +87,18 @@ class LocalPartitions(Partitions[P]):
     def __getitem__(self, at: int) -> P:
         return self.load(at)
 
-    def map(self, work: Callable[..., R], *others: Any) -> "LocalPartitions[R]":
+    def map[R](self, work: Callable[..., R], *others: Any) -> LocalPartitions[R]:
         def load(at: int) -> R:
             return work(self.load(at), *[other[at] for other in others])
 
         return LocalPartitions(self.count, load, self.cells)
 
-    def persist(self) -> "LocalPartitions[P]":
+    def persist(self) -> LocalPartitions[P]:
         return local(list(self), self.cells)
 
     cache = persist
 
-    def transpose(self: "LocalPartitions[list[R]]", count: int) -> "LocalPartitions[list[R]]":
+    def transpose[R](self: LocalPartitions[list[R]], count: int) -> LocalPartitions[list[R]]:
         return local(list(map(list, zip(*self, strict=True))), self.cells)
 
     def for_each(self, work: Callable[[P], object]) -> None:
@@ -115,7 +110,7 @@ class LocalPartitions(Partitions[P]):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def local(parts: Sequence[P], cells: int = 0) -> LocalPartitions[P]:
+def local[P](parts: Sequence[P], cells: int = 0) -> LocalPartitions[P]:
     return LocalPartitions(len(parts), parts.__getitem__, cells)
 
 
@@ -127,7 +122,7 @@ def partition(
     cuts = [*range(start, stop, max((cells or _CELLS) // width, _FEWEST_ROWS))] or [start]
     if units is not None:
         cuts = np.unique(np.searchsorted(units, units[cuts])).tolist()
-    return local(list(map(slice, cuts, [*cuts[1:], stop])), (stop - start) * width)
+    return local(list(map(slice, cuts, [*cuts[1:], stop], strict=True)), (stop - start) * width)
 
 
 def equal_parts(rows: int, width: int, cost: int = 1) -> LocalPartitions[slice]:
@@ -136,7 +131,7 @@ def equal_parts(rows: int, width: int, cost: int = 1) -> LocalPartitions[slice]:
         1 if rows * width * cost < WORTH_THREADS else 2 * math.ceil(rows * width / _IN_TWO_PARTS)
     )
     cuts = [rows * part // count for part in range(count + 1)]
-    return local(list(map(slice, cuts, cuts[1:])), rows * width * cost)
+    return local(list(map(slice, cuts[:-1], cuts[1:], strict=True)), rows * width * cost)
 
 
 def runs(rows: int) -> list[slice]:

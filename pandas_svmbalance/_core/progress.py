@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+lazy from tqdm import tqdm
+
 _DELAY = 2.0  # seconds of silence before the line appears
 
 _line: ContextVar[Any] = ContextVar("progress", default=None)
@@ -17,8 +19,6 @@ def showing(task: str, wanted: bool | None) -> Iterator[None]:
     if wanted is False or (wanted is None and not _watched()):
         yield
         return
-    from tqdm import tqdm
-
     layout = "{desc}: {n} steps [{elapsed}]"
     with tqdm(desc=task, bar_format=layout, delay=0 if wanted else _DELAY, leave=False) as line:
         token = _line.set(line)

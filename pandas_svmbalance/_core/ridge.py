@@ -55,7 +55,7 @@ class NormalEquations(NamedTuple):
     total: float  # the outcome's sum of squares
     rows: float
 
-    def among(self, terms: Rows | Mask) -> "NormalEquations":
+    def among(self, terms: Rows | Mask) -> NormalEquations:
         """The problem with only some of its terms."""
         return self._replace(gram=self.gram[terms][:, terms], moment=self.moment[terms])
 

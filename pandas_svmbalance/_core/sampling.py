@@ -25,7 +25,7 @@ class KeyedRows(NamedTuple):
     study: Study
     keys: Hashes
 
-    def take(self, rows: Indices | slice) -> "KeyedRows":
+    def take(self, rows: Indices | slice) -> KeyedRows:
         return KeyedRows(self.study.take(rows), self.keys[rows])
 
 

@@ -78,7 +78,7 @@ class Probe(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, column: Column, rows: int) -> "Probe":
+    def of(cls, column: Column, rows: int) -> Probe:
         """`rows` counts those of all the partitions."""
         values = column.seen
         return cls(values[:: _stride(rows)].copy(), len(values), *column.extremes)
@@ -112,7 +112,7 @@ class _Window(NamedTuple):
     has_ties: bool  # so that the median's nearest neighbour may be needed, and lie outside
 
     @classmethod
-    def of(cls, probes: list[Probe], widening: int) -> "_Window":
+    def of(cls, probes: list[Probe], widening: int) -> _Window:
         probe = np.sort(np.concatenate([each.values for each in probes]))
         start, stop = _window(probe, widening)
         return cls(

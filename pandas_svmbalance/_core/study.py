@@ -67,7 +67,7 @@ class Column:
         codes = recode(self.values, [position.get(level, -1) for level in self.levels])
         return replace(self, values=codes, levels=tuple(levels))
 
-    def take(self, rows: Rows) -> "Column":
+    def take(self, rows: Rows) -> Column:
         return Column(self.label, self.kind, take(self.values, rows), self.levels)
 
 

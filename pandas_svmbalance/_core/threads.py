@@ -11,15 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .types import Floats
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 WORTH_THREADS = 1_000_000  # array cells
 _MOST_THREADS = 8  # past these, memory sets the pace
@@ -93,7 +89,7 @@ class Scratch(threading.local):
         return self._cells[: height * width].reshape(height, width)
 
 
-def parallel_map(work: Callable[[T], R], items: Sequence[T], cells: int) -> Iterator[R]:
+def parallel_map[T, R](work: Callable[[T], R], items: Sequence[T], cells: int) -> Iterator[R]:
     """Apply `work` to each item in order, in threads if it touches enough array `cells` to pay."""
     if cells >= WORTH_THREADS and len(items) > 1 and (pool := _pool.get()):
         yield from pool.map(work, items)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
@@ -29,8 +29,6 @@ from .._tables.effect import effect as effect_in_pandas
 from .._tables.partitioned_effect import Part, partitioned_effect
 from .partitions import DaskPartitions, on_one_worker
 from .reading import read_long, refuse, refuse_given
-
-R = TypeVar("R")
 
 
 def balance_table(
@@ -64,7 +62,7 @@ def effect(frame: dd.DataFrame, outcome: Labels, **options: Any) -> pd.DataFrame
     return partitioned_effect(record, _kept_parts(frames, record, labels), labels, **options)
 
 
-def _on_match(frame: dd.DataFrame, work: Callable[[Match], R]) -> R:
+def _on_match[R](frame: dd.DataFrame, work: Callable[[Match], R]) -> R:
     frames = DaskPartitions.of(frame)
     if _is_short(record := _record(frame, frames)):
         return _in_pandas(frames, record, work)
@@ -124,7 +122,7 @@ def _is_short(record: Record) -> bool:
     return sum(record.rows_kept) <= SHORT
 
 
-def _in_pandas(
+def _in_pandas[R](
     frames: DaskPartitions[pd.DataFrame], record: Record, work: Callable[[Match], R]
 ) -> R:
     frames = frames.persist()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -16,8 +16,6 @@ from .._core.partitions import Partitions
 from .._core.threads import own_threads
 from .storage import Held, stored
 
-P = TypeVar("P")
-R = TypeVar("R")
 _FAN_IN = 8  # results that one task combines
 
 
@@ -27,14 +25,14 @@ def _run(work: Callable[..., Any], hold: Callable[[Any], Any], *inputs: Held) ->
 
 
 @dataclass(frozen=True)
-class DaskPartitions(Partitions[P]):
+class DaskPartitions[P](Partitions[P]):
     """Partition i is `work(*inputs[i])`. Steps are composed, so none stores what it hands on."""
 
     inputs: list[tuple[Delayed | Held, ...]]
     work: Callable[..., P] = lambda value: value
 
     @staticmethod
-    def of(frame: dd.DataFrame) -> "DaskPartitions[pd.DataFrame]":
+    def of(frame: dd.DataFrame) -> DaskPartitions[pd.DataFrame]:
         return DaskPartitions([(delayed(Held)(part),) for part in frame.to_delayed()])
 
     def __len__(self) -> int:
@@ -47,7 +45,7 @@ class DaskPartitions(Partitions[P]):
         run = delayed(partial(_run, self.work, hold), pure=False)
         return [run(*inputs) for inputs in self.inputs]
 
-    def map(self, work: Callable[..., R], *others: Any) -> "DaskPartitions[R]":
+    def map[R](self, work: Callable[..., R], *others: Any) -> DaskPartitions[R]:
         each = [self, *(o if isinstance(o, DaskPartitions) else _listed(o) for o in others)]
         steps = [(own.work, len(own.inputs[0])) for own in each]
 
@@ -60,19 +58,19 @@ class DaskPartitions(Partitions[P]):
         inputs = [sum(own, ()) for own in zip(*(own.inputs for own in each), strict=True)]
         return DaskPartitions(inputs, composed)
 
-    def persist(self) -> "DaskPartitions[P]":
+    def persist(self) -> DaskPartitions[P]:
         return DaskPartitions([(task,) for task in dask.persist(*self._tasks())])
 
-    def store(self) -> "DaskPartitions[P]":
+    def store(self) -> DaskPartitions[P]:
         return DaskPartitions([(task,) for task in dask.persist(*self._tasks(stored))])
 
-    def transpose(self: "DaskPartitions[list[R]]", count: int) -> "DaskPartitions[list[R]]":
+    def transpose[R](self: DaskPartitions[list[R]], count: int) -> DaskPartitions[list[R]]:
         piece = delayed(lambda held, at: Held(held.value[at]), pure=False)
         tasks = self._tasks()
         inputs = [tuple(piece(task, at) for task in tasks) for at in range(count)]
         return DaskPartitions(list(inputs), lambda *pieces: list(pieces))
 
-    def combined(self, combine: Callable[[P, P], P]) -> "DaskPartitions[P]":
+    def combined(self, combine: Callable[[P, P], P]) -> DaskPartitions[P]:
         """One partition, which stays on a worker."""
         run = delayed(partial(_run, lambda *each: reduce(combine, each), Held))
         tasks = self._tasks()
@@ -92,7 +90,7 @@ def _listed(values: list[Any]) -> DaskPartitions[Any]:
     return DaskPartitions([(Held(value),) for value in values])
 
 
-def on_one_worker(
+def on_one_worker[R](
     frames: DaskPartitions[pd.DataFrame], work: Callable[[pd.DataFrame], R]
 ) -> DaskPartitions[R]:
     """Work on a short table whole. Its warnings are given here."""

@@ -40,7 +40,7 @@ class _OnDisk:
     spans: list[slice]  # of the arrays
 
     @classmethod
-    def of(cls, value: Any, directory: str) -> "_OnDisk":
+    def of(cls, value: Any, directory: str) -> _OnDisk:
         (rest, buffers), spans = _pickled(value), []
         with NamedTemporaryFile(prefix="svmbal-", dir=directory, delete=False) as file:
             for buffer in buffers:

@@ -24,7 +24,7 @@ class TableOne(pd.DataFrame):
     """A DataFrame of text. pandas would hand its percent signs to LaTeX as comments."""
 
     @property
-    def _constructor(self) -> type["TableOne"]:
+    def _constructor(self) -> type[TableOne]:
         return TableOne
 
     def to_latex(self, *args: Any, **options: Any) -> str | None:

@@ -99,7 +99,7 @@ class Estimates:
     def widened(self, reason: str, below: Numbers, above: Numbers) -> Self:
         return self.allowing(reason, lambda ends, _: (ends[0] - below, ends[1] + above))
 
-    def covering(self, reason: str, base: "Estimates", other: "Estimates") -> Self:
+    def covering(self, reason: str, base: Estimates, other: Estimates) -> Self:
         """Widen by as much as the interval of another reading sticks out of that of the `base`."""
 
         def apply(ends: Ends, tail: Floats) -> Ends:

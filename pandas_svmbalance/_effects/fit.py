@@ -83,8 +83,10 @@ class Fit:
         (low, high), (weights, _, events) = self.limits, self._by_arm
         log_odds = LogOdds.around(events.sum() / weights.sum())
         own, target = self.sum(partial(_risk_masses, self.linear, log_odds, self.limits))
-        shifts = np.array(list(map(log_odds.shift, own, events / weights)))
-        means = low + (high - low) * np.array(list(map(log_odds.total, target, shifts)))
+        shifts = np.array(list(map(log_odds.shift, own, events / weights, strict=True)))
+        means = low + (high - low) * np.array(
+            list(map(log_odds.total, target, shifts, strict=True))
+        )
         return replace(self.linear, risks=Risks(low, high, log_odds, shifts, means))
 
     def means(self, psi: Floats) -> Floats:

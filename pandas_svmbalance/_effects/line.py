@@ -26,13 +26,13 @@ class DoseLine:
     bend: Floats  # the slopes on those functions of the curve less the line
 
     @classmethod
-    def of(cls, fit: Fit) -> "DoseLine":
+    def of(cls, fit: Fit) -> DoseLine:
         if cls not in fit.known:
             fit.known[cls] = cls._found(fit)
         return fit.known[cls]
 
     @classmethod
-    def _found(cls, fit: Fit) -> "DoseLine":
+    def _found(cls, fit: Fit) -> DoseLine:
         basis = fit.model.exposure
         assert isinstance(basis, DoseBasis)
         count = len(basis.table)

@@ -43,7 +43,7 @@ class Combination(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, kind: TreatmentKind, treatments: Values, weights: Floats) -> "Combination":
+    def of(cls, kind: TreatmentKind, treatments: Values, weights: Floats) -> Combination:
         return cls(kind.groups(treatments), kind.regressors(treatments), weights)
 
 

@@ -57,10 +57,10 @@ class Keyed(NamedTuple):
     partition: Indices
     position: Indices
 
-    def take(self, rows: Indices) -> "Keyed":
+    def take(self, rows: Indices) -> Keyed:
         return Keyed._make(each.take(rows) for each in self)
 
-    def first(self, counts: Indices) -> "Keyed":
+    def first(self, counts: Indices) -> Keyed:
         """Each group's first rows that have an outcome, by their keys."""
         order = np.argsort(self.keys)
         order = order[~np.isnan(self.outcome[order])]

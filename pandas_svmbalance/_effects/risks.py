@@ -29,7 +29,7 @@ class LogOdds(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, overall: float) -> "LogOdds":
+    def around(cls, overall: float) -> LogOdds:
         return cls(MARGIN * overall, 1 - MARGIN * (1 - overall))
 
     def of(self, predicted: Floats) -> Floats:

@@ -47,11 +47,11 @@ class Sample:
     tally: Tally | None = None
     corrects_leverage: bool = True  # in its robust errors
     rare_means: Floats | None = None  # the target's, if it is more than these rows
-    parts: "Partitions[Sample] | None" = None
+    parts: Partitions[Sample] | None = None
     given_totals: Totals | None = None  # those of all the rows, if they are known already
 
     @property
-    def partitions(self) -> "Partitions[Sample]":
+    def partitions(self) -> Partitions[Sample]:
         return local([self]) if self.parts is None else self.parts
 
     @property
@@ -60,7 +60,7 @@ class Sample:
         rare = self.assignment and self.assignment.rare
         return rare.slopes if rare else None
 
-    def _changed(self, change: Callable[["Sample"], "Sample"]) -> "Sample":
+    def _changed(self, change: Callable[[Sample], Sample]) -> Sample:
         """With the same change to the rows that it holds and to every partition."""
         return replace(change(self), parts=None if self.parts is None else self.parts.map(change))
 
@@ -73,7 +73,7 @@ class Sample:
         """Of all the groups together."""
         return self.totals.outcome
 
-    def without_outcomes(self, hidden: Callable[[Study], Mask]) -> "Sample":
+    def without_outcomes(self, hidden: Callable[[Study], Mask]) -> Sample:
         def hide(part: Sample) -> Sample:
             outcome = np.where(hidden(part.study), np.nan, part.outcome)
             return replace(part, outcome=outcome, given_totals=None)
@@ -105,7 +105,7 @@ class Sample:
         """Each row's weight in a fit: zero with no outcome, and one on average otherwise."""
         return self._unscaled / (self.totals.weight / self.outcomes.size)
 
-    def flattened(self, power: float) -> "Sample":
+    def flattened(self, power: float) -> Sample:
         """The sample with any balancing weights raised to this power in a fit."""
         if self.study.balancing is None:
             return self

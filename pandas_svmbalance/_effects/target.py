@@ -32,7 +32,7 @@ class _Moments(NamedTuple):
     means: Floats
     products: Floats
 
-    def merged(self, other: "_Moments") -> "_Moments":
+    def merged(self, other: _Moments) -> _Moments:
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight, step = self.weight + other.weight, other.means - self.means
@@ -48,7 +48,7 @@ class _Sums(NamedTuple):
     plain: _Moments  # unweighted, and only of each gap with itself
 
     @classmethod
-    def of(cls, gaps: Floats, weights: Floats) -> "_Sums":
+    def of(cls, gaps: Floats, weights: Floats) -> _Sums:
         # Taking the first row out leaves a constant with a variance of exactly zero.
         rows, total, first = len(weights), float(weights.sum()), gaps[:, :1].sum(axis=1)
         gaps = gaps - first[:, None]
@@ -59,7 +59,7 @@ class _Sums(NamedTuple):
         weighted = _Moments(total, first + means, gaps @ gaps.T)
         return cls(float(weights @ weights), weighted, _Moments(rows, first + plain, squares))
 
-    def merged(self, other: "_Sums") -> "_Sums":
+    def merged(self, other: _Sums) -> _Sums:
         moments = self.weighted.merged(other.weighted), self.plain.merged(other.plain)
         return _Sums(self.squares + other.squares, *moments)
 
@@ -73,7 +73,7 @@ class _Gaps(NamedTuple):
     variances: Floats
 
     @classmethod
-    def of(cls, study: Study, assignment: Assignment) -> "_Gaps":
+    def of(cls, study: Study, assignment: Assignment) -> _Gaps:
         before, rare, sums = assignment.before, assignment.rare, None
         if rare and study.design.target.may_drift:
             sums = Sums(rare.slopes, rare.means @ rare.slopes, np.abs(rare.slopes).max(axis=0))

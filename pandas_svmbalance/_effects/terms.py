@@ -73,7 +73,7 @@ def scaled_rows(out: Floats, values: Floats, factors: Indices) -> Floats:
     ends = np.flatnonzero(np.diff(factors > 0, prepend=False, append=False)).tolist()
     if len(ends) > 2 * _MOST_RUNS:
         ends = [ends[0], ends[-1]]
-    for run in map(slice, ends[::2], ends[1::2]):
+    for run in map(slice, ends[::2], ends[1::2], strict=True):
         out[run] *= values.take(factors[run], axis=0)
     return out
 

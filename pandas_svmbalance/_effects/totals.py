@@ -25,7 +25,7 @@ class Spread(NamedTuple):
     highs: int = 0
 
     @classmethod
-    def of(cls, values: Floats) -> "Spread":
+    def of(cls, values: Floats) -> Spread:
         if not len(values):
             return cls()
         low, high = float(values.min()), float(values.max())
@@ -35,7 +35,7 @@ class Spread(NamedTuple):
         deviation = (high - low) * float((values / (high - low)).std())
         return cls(len(values), float(values.mean()), deviation, low, high, *ends)
 
-    def merged(self, other: "Spread") -> "Spread":
+    def merged(self, other: Spread) -> Spread:
         if not (self.size and other.size):
             return self if self.size else other
         size, step = self.size + other.size, other.mean - self.mean
@@ -64,17 +64,17 @@ class Totals(NamedTuple):
     weight: float  # of those rows
 
     @classmethod
-    def of(cls, study: Study, outcome: Floats, weights: Floats) -> "Totals":
+    def of(cls, study: Study, outcome: Floats, weights: Floats) -> Totals:
         seen, groups, rows = ~np.isnan(outcome), study.groups, study.group_sizes()
         # Sorted, so that the sums ignore the rows' order.
         each = [np.sort(outcome.compress(seen & (groups == at))) for at in range(len(rows))]
         doses = Spread() if study.design.arms else Spread.of(study.treatment[seen])
         return cls(rows, tuple(map(Spread.of, each)), doses, float(weights.sum()))
 
-    def merged(self, other: "Totals") -> "Totals":
+    def merged(self, other: Totals) -> Totals:
         return Totals(
             self.rows + other.rows,
-            tuple(map(Spread.merged, self.outcomes, other.outcomes)),
+            tuple(map(Spread.merged, self.outcomes, other.outcomes, strict=True)),
             self.treatment.merged(other.treatment),
             self.weight + other.weight,
         )

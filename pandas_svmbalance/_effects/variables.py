@@ -84,7 +84,7 @@ class Variables:
         used, groups = _columns(study, absorb)
         summaries = parts.map(
             lambda part: [_Summary.of(part[0].columns[at].take(part[1])) for at in used]
-        ).reduce(lambda first, second: list(map(_Summary.merged, first, second)))
+        ).reduce(lambda first, second: list(map(_Summary.merged, first, second, strict=True)))
         pairs = zip(used, summaries, strict=True)
         found = [term for at, summary in pairs for term in summary.terms(at, most)]
         found.sort(key=lambda each: each[0].level is not None)
@@ -158,13 +158,13 @@ class _Summary(NamedTuple):
     values: Spread  # of a number
 
     @classmethod
-    def of(cls, column: Column) -> "_Summary":
+    def of(cls, column: Column) -> _Summary:
         if column.is_category:
             return cls(np.bincount(column.values + 1, minlength=len(column.levels) + 1), Spread())
         seen = column.seen
         return cls(np.array([len(column.values) - len(seen), len(seen)]), Spread.of(seen))
 
-    def merged(self, other: "_Summary") -> "_Summary":
+    def merged(self, other: _Summary) -> _Summary:
         return _Summary(self.counts + other.counts, self.values.merged(other.values))
 
     def terms(self, at: int, most: int | None) -> Iterator[tuple[Term, float, float]]:

@@ -45,7 +45,7 @@ class Errors:
     scores: Floats | None  # each row's part in the error, or each cluster's by its number
 
     @classmethod
-    def given(cls, variance: Floats, df: Floats) -> "Errors":
+    def given(cls, variance: Floats, df: Floats) -> Errors:
         """Those of which nothing more is known."""
         unknown = np.full(len(df), np.nan)
         return cls(variance, df, unknown, unknown, unknown, None)

@@ -29,7 +29,7 @@ class Ramps:
     knots: Floats  # where each starts, and where it ends
 
     @classmethod
-    def of(cls, kind: str, variables: RowVariable, edges: dict[int, Floats]) -> "Ramps":
+    def of(cls, kind: str, variables: RowVariable, edges: dict[int, Floats]) -> Ramps:
         source, knots = [], []
         for row, values in edges.items():
             if len(values := np.unique(values).astype(float)) < 2:
@@ -162,7 +162,7 @@ class Tensor:
             rising = ((linear[factor] - knots[:-1, None]) / np.diff(knots)[:, None]).clip(0, 1)
             return np.vstack([linear[0], rising - np.float32(0.5)])
 
-        first, second = map(ramps, self.factors, self.knots)
+        first, second = map(ramps, self.factors, self.knots, strict=True)
         out[:] = (first[:, None] * second).reshape(len(out), -1)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,7 +24,6 @@ _SAMPLE = 4_000  # rows of the target population, from which knots and variances
 _FARTHEST = 100
 
 
-T = TypeVar("T")
 # Something that each row has, such as its score. It holds no rows, so any rows can be given to it.
 RowVariable = Callable[["SortedRows"], Any]
 
@@ -80,7 +79,7 @@ class RowFormat:
         reach = _FARTHEST * self.sizes.sum() * self.encoding.scale[: len(units)]
         return (reach / units).clip(max=1e30)
 
-    def rows(self, part: KeyedRows, order: RowOrder | None = None) -> "SortedRows":
+    def rows(self, part: KeyedRows, order: RowOrder | None = None) -> SortedRows:
         """Any of the table's rows."""
         study, keys = part
         order = order or RowOrder(study, keys, self.ranks)
@@ -134,7 +133,7 @@ class SortedRows:
         return len(self.order)
 
     @cached_property
-    def nobody(self) -> "SortedRows":
+    def nobody(self) -> SortedRows:
         """No rows, for features that are to be sent elsewhere."""
         nothing = np.empty(0, dtype=np.intp)
         return self.format.rows(KeyedRows(self.study.take(nothing), nothing.astype(np.uint64)))
@@ -143,7 +142,7 @@ class SortedRows:
     def _derived(self) -> WeakKeyDictionary[RowVariable, Any]:
         return WeakKeyDictionary()
 
-    def derived(self, variable: Callable[["SortedRows"], T]) -> T:
+    def derived[T](self, variable: Callable[[SortedRows], T]) -> T:
         """A variable's values, which are kept for as long as it is."""
         if (values := self._derived.get(variable)) is None:
             values = self._derived[variable] = variable(self)

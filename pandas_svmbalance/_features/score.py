@@ -124,7 +124,7 @@ class _Fit:
     def __init__(self, y: Floats | Mask, weights: Floats, starts: Indices) -> None:
         self.y, self.logistic = y.astype(float), y.dtype == bool
         self.weights = weights * weights.sum() / (weights @ weights)  # sums to the effective rows
-        self.folds = list(map(slice, starts[:-1], starts[1:]))
+        self.folds = list(map(slice, starts[:-1], starts[1:], strict=True))
         mean = np.average(y, weights=weights)
         self.predictor = np.full(len(y), special.logit(mean) if self.logistic else mean)
         self.used = np.array([ridge.FREE])

@@ -142,7 +142,7 @@ def distinct(series: pd.Series) -> tuple[Indices, list[object]]:
             codes, values = pd.factorize(np.append(np.asarray(series), [None]))
             return codes[:-1], values.tolist()
         codes, values = series.array.factorize()
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         raise DataError(
             f"Column {series.name!r} holds lists or other containers. "
             "Give each row one number or label."
@@ -198,7 +198,7 @@ def _is_flag(value: object) -> bool:
 
 
 def _days(value: Any) -> float:
-    """Days since 1970, or of a duration. pandas 2 cannot convert dates such as 9999-12-31."""
+    """Days since 1970, or of a duration. Dates such as 9999-12-31 have no nanosecond form."""
     if isinstance(value, pd.Period):
         value = np.datetime64(value.asfreq("us", "start").ordinal, "us")
     if isinstance(value, np.datetime64):

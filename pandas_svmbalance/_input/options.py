@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Real
-from typing import TypeVar, cast, get_args
+from typing import cast, get_args
 
 import numpy as np
 
@@ -19,10 +19,8 @@ _MATCHIT = {
     "tols": "use tolerance=",
 }
 
-Word = TypeVar("Word", bound=str)
 
-
-def option(argument: str, given: object, allowed: tuple[Word, ...]) -> Word:
+def option[Word: str](argument: str, given: object, allowed: tuple[Word, ...]) -> Word:
     """Read an option word in any letter case."""
     word = given.strip().lower() if isinstance(given, str) else None
     if word is None or word not in allowed:

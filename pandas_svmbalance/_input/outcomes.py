@@ -109,7 +109,7 @@ class Examples(NamedTuple):
     copies: set[int]  # the covariates that it equals
 
     @classmethod
-    def of(cls, series: pd.Series, study: Study) -> "Examples":
+    def of(cls, series: pd.Series, study: Study) -> Examples:
         """From one partition."""
         guards.check_not_partly_labelled(series)
         values = (column := unchecked_outcome(series)).values
@@ -123,7 +123,7 @@ class Examples(NamedTuple):
         few = series.take(rows).reset_index(drop=True)
         return cls(few, int(np.isinf(values).sum()), _equal_covariates(values, study))
 
-    def merged(self, other: "Examples") -> "Examples":
+    def merged(self, other: Examples) -> Examples:
         some = [each.values.astype(object) for each in (self, other)]
         values = pd.concat([each for each in some if len(each)] or some, ignore_index=True)
         values = values.take(_first_of_each(values))

@@ -57,7 +57,7 @@ class Fitted(NamedTuple):
     share: Floats
 
     @classmethod
-    def of(cls, solution: Solution) -> "Fitted":
+    def of(cls, solution: Solution) -> Fitted:
         (problem, _, _, units, _), shares = solution.subproblem, solution.shares
         features = cast(DesignMatrix, getattr(problem.features, "of_rows", problem.features))
         level = problem.moments.level(shares.b)

@@ -1,7 +1,6 @@
 """Grow kernel mode's features until a search finds no region that they leave unbalanced."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ _FEW = 3  # regions: so few that come back after a search are short of rows, and
 _HEAVIEST = 4.0  # the most that a region's gain grows, or it would crowd out the covariates
 _PATIENCE, _GAIN = 3, 0.9  # searches in a row that may find over this part of what one did before
 
-M = TypeVar("M", bound=Matcher)
-
 
 def prepare(
     study: Study, solver: str, with_ks: bool = False, centres: tuple[float, ...] = ()
@@ -38,7 +35,7 @@ def prepare(
     return grown(start)
 
 
-def grown(start: Callable[[list[EmptyRegion]], M]) -> M:
+def grown[M: Matcher](start: Callable[[list[EmptyRegion]], M]) -> M:
     """`start` gives a fresh matcher, to which these regions are known to have no counterparts."""
     known: list[EmptyRegion] = []
     for starts_left in range(_MOST_STARTS, 0, -1):

@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     rare: Indices = np.empty(0, dtype=np.intp)  # the covariates to hold sparse
 
     @classmethod
-    def of(cls, record: Record) -> "Layout":
+    def of(cls, record: Record) -> Layout:
         return cls(record.design, record.kinds, record.levels, record.exact_levels, record.rare)
 
     def read(self, frame: pd.DataFrame) -> Study:

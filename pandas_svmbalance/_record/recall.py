@@ -29,8 +29,8 @@ from .storage import KEY, loads
 
 _REMATCH = "Its numbers would no longer describe these rows: match again, on the data as it is now."
 _CSV = (
-    "If it only went through a CSV file, read that with the columns' own dtype= (on pandas 2, "
-    'also float_precision="round_trip"), or store it as parquet.'
+    "If it only went through a CSV file, read that with the columns' own dtype=, or store it "
+    "as parquet."
 )
 
 
@@ -102,7 +102,7 @@ def recall(frame: pd.DataFrame) -> Match:
     if KEY in frame.attrs:
         try:
             return from_record(frame, loads(frame.attrs[KEY]))
-        except (StaleMatchError, RecordError):
+        except StaleMatchError, RecordError:
             if id(frame) not in _origins:
                 raise
     if id(frame) not in _origins:

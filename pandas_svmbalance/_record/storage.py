@@ -27,7 +27,7 @@ def loads(text: str) -> Record:
             for earlier in range(version, VERSION):
                 match = MIGRATIONS[earlier](match)
             return MATCH.read(match)
-    except (TypeError, ValueError, KeyError, AttributeError, RecursionError):
+    except TypeError, ValueError, KeyError, AttributeError, RecursionError:
         raise RecordError(
             f"The match record in attrs[{KEY!r}] is damaged. Match the original data again."
         ) from None

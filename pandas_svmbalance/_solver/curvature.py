@@ -61,7 +61,7 @@ class Curvature:
         self._last_band: tuple[Mask, Hessian] | None = None
 
     @staticmethod
-    def of(active: ActiveSet, penalty: float) -> "Curvature":
+    def of(active: ActiveSet, penalty: float) -> Curvature:
         block, moments = active.block, active.moments
         if block.is_wide(moments):
             return _Iterative(active, penalty, Block(block.dense), 0)

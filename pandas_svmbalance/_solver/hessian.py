@@ -36,7 +36,7 @@ class Hessian:
     mass: float
 
     @staticmethod
-    def of(block: Block, rows: Indices, weights: Floats, disjoint: int, precise: bool) -> "Hessian":
+    def of(block: Block, rows: Indices, weights: Floats, disjoint: int, precise: bool) -> Hessian:
         root: Values = np.sqrt(weights).astype(np.float64 if precise else np.float32)
         width = block.dense.shape[1]
         parts = equal_parts(len(rows), width, _GRAM_COST)
@@ -55,10 +55,10 @@ class Hessian:
     def _sums(self) -> tuple[Any, ...]:
         return self.gram, self.links, self.pivots, self.total, self.mass
 
-    def __add__(self, other: "Hessian") -> "Hessian":
-        return Hessian(*map(operator.add, self._sums(), other._sums()))
+    def __add__(self, other: Hessian) -> Hessian:
+        return Hessian(*map(operator.add, self._sums(), other._sums(), strict=True))
 
-    def __mul__(self, factor: float) -> "Hessian":
+    def __mul__(self, factor: float) -> Hessian:
         return Hessian(*(factor * sums for sums in self._sums()))
 
     def clear(self, at: int) -> None:

@@ -135,13 +135,13 @@ class Picked(NamedTuple):
     sides: Floats
 
     @classmethod
-    def of(cls, part: KeyedProblem, rows: Indices, margins: Floats) -> "Picked":
+    def of(cls, part: KeyedProblem, rows: Indices, margins: Floats) -> Picked:
         rewards = part.reward(rows) + np.zeros(len(rows))
         own = part.weights[rows].astype(float), part.leverage[rows], rewards, margins[rows]
         return cls(part.block(rows), part.keys[rows], rows, *own, part.sides[rows])
 
     @classmethod
-    def joined(cls, each: Sequence["Picked"]) -> tuple["Picked", Sequence[Indices]]:
+    def joined(cls, each: Sequence[Picked]) -> tuple[Picked, Sequence[Indices]]:
         """In the order of their keys, and where each partition's rows went."""
         if len(each) == 1:
             return each[0], [np.arange(len(each[0].keys))]

@@ -27,8 +27,8 @@ class Totals(NamedTuple):
     charged: float  # for being partly kept: such a row's margin is `width * (share - 1/2)`
     hinge: float  # the smoothed loss
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals._make(map(operator.add, self, other))
+    def plus(self, other: Totals) -> Totals:
+        return Totals._make(map(operator.add, self, other, strict=True))
 
 
 def sweep(problem: Problem, b: Floats, width: float) -> tuple[Floats, Totals]:

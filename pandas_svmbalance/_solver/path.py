@@ -28,7 +28,7 @@ _SAMPLE = 25_000  # rows, for a refit
 
 
 class PenaltyPath:
-    def __init__(self, problem: Problem, unconstrained: "PenaltyPath | None" = None) -> None:
+    def __init__(self, problem: Problem, unconstrained: PenaltyPath | None = None) -> None:
         """A problem with constraints may have the path of the same one without them."""
         self.problem, self._unconstrained = problem, unconstrained
         self._unit = rounded(0.5 * problem.typical_weight)

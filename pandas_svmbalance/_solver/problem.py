@@ -48,11 +48,11 @@ class Block:
         """The weighted sum of squares of each sparse column."""
         return np.empty(0) if self._squared is None else mass @ self._squared
 
-    def is_wide(self, moments: "MomentConditions") -> bool:
+    def is_wide(self, moments: MomentConditions) -> bool:
         """Whether too many sparse columns overlap for a matrix of their products."""
         return self.sparse_width - moments.disjoint > _MOST_LOOSE
 
-    def take(self, rows: Indices) -> "Block":
+    def take(self, rows: Indices) -> Block:
         sparse = None if self.sparse is None else self.sparse[rows]
         return Block(self.dense.take(rows, axis=0), sparse)
 
@@ -90,7 +90,7 @@ class Block:
             gram += (weighted @ self.sparse.T).toarray() - lean[:, None] - lean
         return gram
 
-    def squares(self, moments: "MomentConditions") -> Floats:
+    def squares(self, moments: MomentConditions) -> Floats:
         """Each row's squared length, over the centred and penalised columns."""
         centre = moments.centre * moments.penalised
         plain = Block(self.dense**2, self._squared).dot(moments.penalised.astype(float))
@@ -123,7 +123,7 @@ class MomentConditions:
     def is_equality(self) -> Mask:
         return ~self.penalised & (self.radius == 0)
 
-    def among(self, columns: Indices, disjoint: int) -> "MomentConditions":
+    def among(self, columns: Indices, disjoint: int) -> MomentConditions:
         """Those of some features, of which the last are `disjoint`."""
         names = "centre", "radius", "penalised", "elastic", "offset"
         each = {n: np.broadcast_to(getattr(self, n), len(self.centre))[columns] for n in names}

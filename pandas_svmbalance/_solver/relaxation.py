@@ -58,7 +58,7 @@ class Shares:
     width: float  # of the band of margins in which rows are partly kept
 
     @classmethod
-    def at(cls, problem: Problem, point: Iterate) -> "Shares":
+    def at(cls, problem: Problem, point: Iterate) -> Shares:
         margins = problem.sweep(point.b)[0]
         share = share_kept(margins, point.width, problem.cap) * (problem.weights > 0)
         return cls(point.b, margins, share, point.width)

@@ -7,6 +7,7 @@ import numpy as np
 from .._core.progress import tick
 from .repair import PATIENT, repair
 from .selection import Pool, Selector
+lazy from .integer import solve_shares, solve_whole_rows  # scipy.optimize is slow to import
 
 FEWEST = 2  # rows a side
 _NEAR_ENOUGH = 0.99  # of the bound, for a largest subset
@@ -40,8 +41,6 @@ class SizeSearch:
             self._search(largest)
         if self.best is not None:
             return self.best
-        from .integer import solve_whole_rows  # only when needed: scipy.optimize is slow to import
-
         self.selector.rank(self.selector.share, self.selector.margins)
         return solve_whole_rows(self.selector, FEWEST)
 
@@ -93,8 +92,6 @@ class SizeSearch:
 
     def _follow_programs(self) -> None:
         """Start each size from a linear program that knows which sums whole rows can have."""
-        from .integer import solve_shares
-
         selector, impossible = self.selector, set()
         parts = np.array([0, 0, 0.1, 0.2, 0.4, 0.6, 0.8, 1])
         for size in map(round, (self.enough - (self.enough - self.reached - 1) * parts).tolist()):

@@ -49,7 +49,7 @@ class Iterate:
     shift: float = 0.0  # what every reward needs for `b` to give this size, where that was held
 
     @classmethod
-    def of(cls, newton: NewtonSolver, reach: Floats, width: float) -> "Iterate":
+    def of(cls, newton: NewtonSolver, reach: Floats, width: float) -> Iterate:
         in_band = float(newton.active.weights[newton.band].sum())
         hinge = max(newton.hinge(width / 2), 0.0)
         return cls(newton.b, newton.width, hinge, newton.kept, in_band, reach, newton.damping)

@@ -76,7 +76,7 @@ class Strata:
         block = Block(dense, sparse[:, columns[dense.shape[1] :] - dense.shape[1]])
         return replace(active, block=block, moments=moments, fixed_total=moments.offset), columns
 
-    def sample(self, importance: Floats, size: int) -> "Sample":
+    def sample(self, importance: Floats, size: int) -> Sample:
         """Whole strata with about `size` rows, drawn by their rows' importance."""
         problem, centre = self.problem, self.moments.centre
         own = np.bincount(self.codes, importance, len(centre)).astype(float)
@@ -90,7 +90,7 @@ class Strata:
         rows = np.flatnonzero(stands_for[self.codes] * problem.weights)
         return Sample(*self.active(rows, stands_for), rows)
 
-    def corrected(self, sample: "Sample", point: Iterate, margins: Floats) -> ActiveSet:
+    def corrected(self, sample: Sample, point: Iterate, margins: Floats) -> ActiveSet:
         """The sample with the sums of all the rows, but for the strata's, which it has whole."""
         problem, (active, columns, rows) = self.problem, sample
         share = share_kept(margins, point.width, problem.cap)

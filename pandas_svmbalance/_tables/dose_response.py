@@ -1,7 +1,6 @@
 """The dose-response curve."""
 
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from .._record.recall import Match
 from .analysis import Analysis, naming
 from .unexposed import Unexposed
 
-Reference: TypeAlias = float | pd.DataFrame | None  # a dose, or unexposed rows
+type Reference = float | pd.DataFrame | None  # a dose, or unexposed rows
 
 _Doses = ArrayLike | None
 _Base = float | Unexposed | None
@@ -92,7 +91,7 @@ def _within(given: ArrayLike, kept: Floats, zero_mass: bool, argument: str) -> F
     """Read doses, refusing any that the kept rows do not span."""
     try:
         doses = np.atleast_1d(np.array(given, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         doses = np.empty(0)
     if doses.ndim != 1 or not len(doses) or np.isnan(doses).any():
         raise DataError(f"{argument}= must be a dose or a list of doses, with none missing.")

@@ -59,7 +59,7 @@ def _partners(frame: pd.DataFrame, other: pd.DataFrame, keys: tuple[Hashable, ..
         # Each key is joined once, so that repeats on both sides cannot multiply.
         theirs = theirs.assign(repeats=theirs.duplicated(on, keep=False)).drop_duplicates(on)
         joined = own.merge(theirs, on=on, suffixes=("", "_there"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         joined = own[:0]
     if joined.empty:
         examples = [

@@ -41,7 +41,10 @@ def partitioned_effect(
     """That of `effect`. The match must have no strata, units, outside target or rare indicators."""
     labels = tuple(dict.fromkeys(outcome))
     study, examples = parts.map(partial(_first_look, labels)).reduce(
-        lambda first, second: (first[0], list(map(Examples.merged, first[1], second[1])))
+        lambda first, second: (
+            first[0],
+            list(map(Examples.merged, first[1], second[1], strict=True)),
+        )
     )
     match = Match(pd.DataFrame(), record, study, np.empty(0, dtype=np.uint64))
     analysis = _PartitionedAnalysis(match, parts, missing, reference, inference)

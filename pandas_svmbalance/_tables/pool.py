@@ -49,7 +49,9 @@ def pool(given: Iterable[pd.DataFrame], level: float) -> pd.DataFrame:
 
     columns = found.columns(level) | {"df": df, "allowance": below + above}
     pooled = pd.DataFrame(columns, index=first.index)
-    pooled["allowance_for"] = list(map(_reasons, *(table["allowance_for"] for table in tables)))
+    pooled["allowance_for"] = list(
+        map(_reasons, *(table["allowance_for"] for table in tables), strict=True)
+    )
     for name in first.columns.intersection(["mean_treated", "mean_control"]):
         pooled[name] = _mean([table[name].to_numpy(dtype=float) for table in tables], link)
     pooled = pooled.assign(**{name: first[name].array for name in _SAME if name in first})

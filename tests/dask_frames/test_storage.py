@@ -75,10 +75,10 @@ def test_a_file_is_private_and_is_sent_whole_but_not_spilled(tmp_path):
     assert os.name != "posix" or not files(tmp_path)[0].stat().st_mode & 0o077
     assert all(array.flags.aligned for array in held.value)
     assert sizeof(held) > arrays[-1].nbytes > 100 * len(spilled := serialize_bytes(held))
-    assert all(map(np.array_equal, deserialize_bytes(spilled).value, arrays))
+    assert all(map(np.array_equal, deserialize_bytes(spilled).value, arrays, strict=True))
     sent = serialize(held, context={"sender": "another machine"})
     held.path.unlink()
-    assert all(map(np.array_equal, deserialize(*sent).value, arrays))
+    assert all(map(np.array_equal, deserialize(*sent).value, arrays, strict=True))
 
 
 def test_a_task_gives_blas_one_thread():

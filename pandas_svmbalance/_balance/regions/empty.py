@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+lazy from scipy.optimize import minimize  # scipy.optimize is slow to import
 
 from ..._core.threads import parallel_map
 from ..._core.types import Floats, Indices, Mask
@@ -172,8 +173,6 @@ class EmptyRegionSearch:
 
     def _fit_edge(self, slopes: Floats, used: Mask) -> Floats:
         """Maximise the evidence for a half-space whose edge is soft at first, then sharper."""
-        from scipy.optimize import minimize  # only when needed: it is slow to import
-
         z, slopes = self.grid.standard[used], slopes[used] / np.linalg.norm(slopes[used])
         index = slopes @ z
         order = np.argsort(-index)

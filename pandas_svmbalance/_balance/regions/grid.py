@@ -41,7 +41,7 @@ class SearchSpace:
     stratified: set[int]  # the covariates that exact strata settle
 
     @classmethod
-    def of(cls, study: Study, before: Balance, ranks: Ranks) -> "SearchSpace":
+    def of(cls, study: Study, before: Balance, ranks: Ranks) -> SearchSpace:
         design = study.design
         levels = [len(study.columns[term.covariate].levels) for term in before.terms]
         usable = [at for at in distinct_terms(study, before, ranks) if levels[at] <= WIDE]

@@ -152,7 +152,7 @@ class Search:
                 slopes[used] = main
                 self.grid.add_index(slopes)
 
-    def without_fitted_trend(self, slopes: Floats) -> "Search":
+    def without_fitted_trend(self, slopes: Floats) -> Search:
         """Take out the trend along an index, if it is no more than fitting the slopes explains.
 
         An index that was fitted to the treatment has a trend in an experiment too.
@@ -165,7 +165,7 @@ class Search:
         signed = self.signed - pull * (trend / spread_of_trend)
         return Search(self.grid, signed, self.variance, self.slack)
 
-    def _without(self, region: Region) -> "Search":
+    def _without(self, region: Region) -> Search:
         """The search for what this region does not explain."""
         inside = self.grid.mask(region).astype(np.intp)
         means = np.bincount(inside, self.signed) / (np.bincount(inside, self.variance) + 1e-300)

@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
+lazy from matplotlib import pyplot as plt
 
 from ..._core.errors import DataError
 from ..formatting import plain, shortened
@@ -42,8 +43,6 @@ def axes(ax: Place, height: float = 4.2, width: float = WIDTH) -> Axes:
     if isinstance(ax, Axes):
         return ax
     if ax is None:
-        from matplotlib import pyplot as plt
-
         figure = plt.figure()
     elif isinstance(ax, Sheet):
         figure = ax

@@ -25,7 +25,7 @@ class Effects(NamedTuple):
     level: float
 
     @classmethod
-    def of(cls, match: Match, outcome: Labels, level: float = 0.95, **options: Any) -> "Effects":
+    def of(cls, match: Match, outcome: Labels, level: float = 0.95, **options: Any) -> Effects:
         table = effect(match, outcome, level=level, **options)
         if not (by := as_labels(match.frame, options.pop("by", None))):
             return cls(table, level)

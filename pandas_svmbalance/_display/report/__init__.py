@@ -7,6 +7,7 @@ from typing import Any
 from ..._core.types import Labels
 from ..._record.recall import Match
 from ..plots import drawing
+lazy from .sections import study
 
 
 @drawing()
@@ -17,8 +18,6 @@ def report(
     labels: object,
     options: dict[str, Any],
 ) -> Path:
-    from .sections import study
-
     target = Path(path).expanduser()
     # The page is finished first, so that an error leaves any earlier file as it was.
     target.write_text(study(match, outcome, labels, options), encoding="utf-8")

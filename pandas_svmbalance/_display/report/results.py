@@ -61,19 +61,19 @@ def _estimates(summary: Summary, effects: Effects) -> Iterator[str]:
     is_ratio = LINKS[measure].is_ratio
     scale = table["std_error"] * (table["estimate"] if is_ratio else 1)
     estimate, low, high = (
-        map(to_scale, table[x], scale) for x in ("estimate", "ci_low", "ci_high")
+        map(to_scale, table[x], scale, strict=True) for x in ("estimate", "ci_low", "ci_high")
     )
     errors = table["std_error"]
     columns: dict[str, Iterable[str]] = {
         "estimate": estimate,
-        "standard error" + " of its log" * is_ratio: map(to_scale, errors, errors),
-        f"{100 * level:g}% interval": map("{} to {}".format, low, high),
+        "standard error" + " of its log" * is_ratio: map(to_scale, errors, errors, strict=True),
+        f"{100 * level:g}% interval": map("{} to {}".format, low, high, strict=True),
         "p-value": map(p_value, table["p_value"]),
     }
     if "p_heterogeneity" in table:
         columns["p of equal effects"] = map(p_value, table["p_heterogeneity"])
     if table["allowance"].any():
-        columns["interval widened by"] = map(to_scale, table["allowance"], errors)
+        columns["interval widened by"] = map(to_scale, table["allowance"], errors, strict=True)
         columns["for"] = table["allowance_for"]
     yield page.table("Outcome", row_names(table.index), columns)
     yield _absolute(table)

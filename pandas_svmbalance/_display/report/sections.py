@@ -146,7 +146,9 @@ def _balance_tables(match: Match, labels: object) -> Iterator[str]:
     statistics = {_head(name): map(_decimals, table[name]) for name in table.columns.drop(means)}
     yield page.table("Covariate", names, statistics)
     yield page.table(
-        "Means", names, {_head(name): map(to_scale, table[name], scale) for name in means}
+        "Means",
+        names,
+        {_head(name): map(to_scale, table[name], scale, strict=True) for name in means},
     )
     if {"date", "duration"} & set(record.kinds):
         yield page.tag("p", "Means of times are in days; those of dates count from 1970.")

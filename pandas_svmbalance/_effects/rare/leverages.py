@@ -22,7 +22,7 @@ class Leverages(NamedTuple):
     variances: Floats  # of each indicator's effect, for noise of variance one
 
     @classmethod
-    def of(cls, ones: csr_array, weights: Floats, penalty: float) -> "Leverages":
+    def of(cls, ones: csr_array, weights: Floats, penalty: float) -> Leverages:
         left = np.ones(len(weights))
         for _ in range(_MOST_STEPS):
             variances = 1 / (penalty + (weights * left) @ ones)

@@ -24,7 +24,7 @@ class RareSums(NamedTuple):
     means: Floats  # of each indicator, in the whole table or an outside population
 
     @classmethod
-    def of(cls, study: Study, before: Balance) -> "RareSums | None":
+    def of(cls, study: Study, before: Balance) -> RareSums | None:
         if not study.rare:
             return None
         terms = np.flatnonzero(study.is_rare[[term.covariate for term in before.terms]])

@@ -22,7 +22,7 @@ class Curve(NamedTuple):
     at_risk: Indices  # rows, just before that time
     events: Indices  # so far
 
-    def at(self, times: Floats) -> "Curve":
+    def at(self, times: Floats) -> Curve:
         steps = self.time.searchsorted(times, "right") - 1
         at_risk = np.append(self.at_risk, 0)[self.time.searchsorted(times)]
         return Curve._make(each[steps] for each in self)._replace(time=times, at_risk=at_risk)

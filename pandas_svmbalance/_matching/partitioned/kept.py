@@ -29,7 +29,7 @@ class KeptRows:
         sizes, self._mass = self.studies.sum(_sizes_and_mass)
         self.sizes = sizes.astype(np.intp)
 
-    def averaging_one(self) -> "KeptRows":
+    def averaging_one(self) -> KeptRows:
         """With each arm's weights scaled to a mean of one."""
         means = self._mass / np.maximum(self.sizes, 1)
 

@@ -40,7 +40,7 @@ class PartitionedSubset(Subset):
         return int(self.kept.sizes.sum())
 
 
-def prepare_table(table: Table, solver: str, with_ks: bool = False) -> "PartitionedMatcher":
+def prepare_table(table: Table, solver: str, with_ks: bool = False) -> PartitionedMatcher:
     def start(known: list[EmptyRegion]) -> PartitionedMatcher:
         population = PartitionedPopulation(table).check().screen(known)
         return PartitionedMatcher(PartitionedTask(population, solver), with_ks)
