@@ -73,14 +73,15 @@ def run(name, description, cases, packages):
 
 def setting(threads, packages):
     """The command, hardware and versions of this run."""
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    found = re.search(r"model name\s*: (.*)", cpu := Path("/proc/cpuinfo").read_text())
+    vectors = "AVX-512, " if "avx512f" in cpu else "AVX2, " if "avx2" in cpu else ""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     ours = ["pandas-svmbalance", "pandas", "numpy", "scipy", "qpsolvers", "quadprog", "matplotlib"]
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {version_of(name)}" for name in [*ours, *packages]]
     command = shlex.join(["python", f"benchmarks/speed/{Path(sys.argv[0]).name}", *sys.argv[1:]])
     return (
-        f"`{command}` on {found[1] if found else platform.machine()} ({CORES} cores, "
+        f"`{command}` on {found[1] if found else platform.machine()} ({CORES} cores, {vectors}"
         f"{memory:.0f} GB, {platform.system()}), threads: {threads}. {', '.join(versions)}.\n"
     )
 

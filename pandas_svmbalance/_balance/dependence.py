@@ -41,7 +41,13 @@ class DoseSpread(NamedTuple):
             dose, weights = part.treatment, part.mass
             mean = np.average(dose, weights=weights) if len(dose) else 0.0
             ends = dose.min(initial=np.inf), dose.max(initial=-np.inf)
-            return [weights.sum(), weights @ weights, mean, weights @ (dose - mean) ** 2, *ends]
+            return [
+                float(weights.sum()),
+                weights @ weights,
+                mean,
+                weights @ (dose - mean) ** 2,
+                *ends,
+            ]
 
         mass, squares, means, within, lows, highs = np.array(list(parts.map(moments))).T
         mean, size = np.average(means, weights=mass), mass.sum() ** 2 / squares.sum()
@@ -127,7 +133,7 @@ def nonlinear_dependence(study: Study, hashes: Hashes) -> float:
         found = [standardise(sums, spread_of_level)]
         if not column.is_category and (seen := ~column.missing).any():
             found.append(dose[:, seen] @ _polynomials(column.values[seen], weights[seen]).T)
-        largest = max(largest, *(np.abs(part).max(initial=0) for part in found))
+        largest = max(largest, *(float(np.abs(part).max(initial=0)) for part in found))
     return float(largest)
 
 

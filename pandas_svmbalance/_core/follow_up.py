@@ -24,5 +24,5 @@ class FollowUp(NamedTuple):
     @property
     def reach(self) -> float:
         """The last time by which the risk is known: any at all, if no row is left at risk."""
-        last = self.time.max()
+        last = float(self.time.max())
         return last if (self.status[self.time == last] == CENSORED).any() else np.inf

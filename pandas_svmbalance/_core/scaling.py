@@ -49,7 +49,7 @@ def _scaling(
     """`around` gives values among which are the median's nearest neighbours."""
     if (step := median - below) == 0:
         values = around()
-        step = np.abs(values[values != median] - median).min()
+        step = float(np.abs(values[values != median] - median).min())
     return float(median - OFF_GRID * step), float(min(high - low, _MOST_STEPS * step))
 
 
@@ -123,13 +123,15 @@ class _Window(NamedTuple):
         """Values over their counts. Those on each side of the window count as one value."""
         under, over, ends = values < self.start, values > self.stop, [-np.inf, np.inf]
         if self.has_ties:
-            ends = [values[under].max(initial=-np.inf), values[over].min(initial=np.inf)]
+            ends = [
+                float(values[under].max(initial=-np.inf)),
+                float(values[over].min(initial=np.inf)),
+            ]
         inside = np.unique(
             values[np.flatnonzero((values <= self.stop) ^ under)], return_counts=True
         )
-        return np.hstack(
-            [np.array(inside), [ends, [np.count_nonzero(under), np.count_nonzero(over)]]]
-        )
+        outside = np.array([ends, [np.count_nonzero(under), np.count_nonzero(over)]], dtype=float)
+        return np.hstack([np.array(inside), outside])
 
 
 def _tallies(windows: dict[int, _Window], numbers: list[Floats]) -> list[Floats]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64 | Any]  # or float32, whose sums then pass for a `float` too
+Floats = NDArray[np.float32 | np.float64]
 Indices = NDArray[np.integer]  # positions, codes or counts
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]

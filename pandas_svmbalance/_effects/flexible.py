@@ -111,7 +111,7 @@ def flexible(sample: Sample, *, kernel: bool) -> Model:
         new = np.arange(len(z), len(z) + len(indices))
         variables, z = replace(variables, indices=indices), np.vstack([z, np.array(indices) @ z])
         terms += [term(0, line + 1) for line in new.tolist()]
-        design.add(LINES, intercepts.within(z[new]), design.penalty[-new[0] :].max() or 1.0)
+        design.add(LINES, intercepts.within(z[new]), float(design.penalty[-new[0] :].max()) or 1.0)
         fit, by_promise = design.tune(0), np.append(new, by_promise)
     ranked = by_promise[:_SHAPED]
     shapes, values = Shapes.on(z, *candidate_shapes(z, ranked))

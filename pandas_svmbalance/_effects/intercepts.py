@@ -77,7 +77,7 @@ class Absorbed:
             problem.gram - sums @ self.terms.T,
             problem.moment - sums @ self.y,
             problem.total - self.mass @ self.y**2,
-            problem.rows - self.freedom,
+            problem.rows - float(self.freedom),
         )
 
     def intercepts(self, coefficients: Floats) -> Floats:

@@ -139,7 +139,9 @@ def _regression(
     block[-1] = FREE
     weights = sample.weights[rows] * sample.weights[rows].sum() / (sample.weights[rows] ** 2).sum()
     weighted, y = x * weights, y[rows]
-    equations = NormalEquations(weighted @ x.T, weighted @ y, float(weights @ y**2), weights.sum())
+    equations = NormalEquations(
+        weighted @ x.T, weighted @ y, float(weights @ y**2), float(weights.sum())
+    )
     fit = equations.tune(block, (block != FREE) * 1.0, 4)
     beta, own = scale * fit.coefficients[: starts[-1]], slice(starts[-1])
     parts = (b @ s for b, s in zip(np.split(beta, starts[1:-1]), shapes, strict=True))

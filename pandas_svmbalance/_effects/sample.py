@@ -175,7 +175,7 @@ class Sample:
         effect = float(np.mean((weights / weights.mean()) ** 2))
         if self.clusters is not None and len(scores):
             units = np.unique(self.clusters[rows], return_inverse=True)[1]
-            sums = scores @ indicators(units, units.max() + 1)
+            sums = scores @ indicators(units, int(units.max()) + 1)
             ratios = (sums**2).sum(axis=1) / ((scores**2).sum(axis=1) + 1e-300)
             effect *= float(np.clip(ratios.mean(), 1, len(rows) / (units.max() + 1)))
         return effect

@@ -45,7 +45,7 @@ class Sampler:
             return float(not is_calibrated)
         fraction = 1.0  # of the table's target that the kept rows are worth
         if self.study.design.target.may_drift:
-            whole = self.assignment.before.size.sum(axis=1).max()
+            whole = float(self.assignment.before.size.sum(axis=1).max())
             fraction = min(self._shares.effective_rows / whole, 1.0)
         if self.inference == "sample":
             return 0.0 if is_calibrated else (1 - fraction) ** 0.5

@@ -114,7 +114,7 @@ class TermSearch:
             short, trial, bar = self._short_list(offers, design, fit, residual)
             cross, own = trial @ design.T, trial @ trial.T
             left = own - cross @ fit.inverse @ cross.T + _PENALTY * np.eye(len(short))
-            spare = rows - fit.freedom.sum()
+            spare = rows - float(fit.freedom.sum())
             if not (picks := _forward(left, trial @ residual, bar, fit.variance, spare, room)):
                 break
             found += [short[pick] for pick in picks]

@@ -1,7 +1,7 @@
 """The terms of an outcome model: products of simple shapes of one covariate each."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, SupportsInt
 
 import numpy as np
 
@@ -14,8 +14,8 @@ _MOST_RUNS = 8  # of like terms that are multiplied apart, to spare those betwee
 ModelTerm = tuple[int, int, int, int]
 
 
-def term(exposure: int, *shapes: int) -> ModelTerm:
-    a, b, c = sorted([0] * DEGREE + list(shapes))[-DEGREE:]
+def term(exposure: int, *shapes: SupportsInt) -> ModelTerm:
+    a, b, c = sorted([0] * DEGREE + list(map(int, shapes)))[-DEGREE:]
     return exposure, a, b, c
 
 

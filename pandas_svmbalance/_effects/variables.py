@@ -169,7 +169,7 @@ class _Summary(NamedTuple):
 
     def terms(self, at: int, most: int | None) -> Iterator[tuple[Term, float, float]]:
         """The terms that vary, each with its mean and standard deviation."""
-        shares = self.counts / max(self.counts.sum(), 1)
+        shares = self.counts / max(int(self.counts.sum()), 1)
         if self.values.deviation:
             yield Term(at, None, False), self.values.mean, self.values.deviation * shares[1] ** 0.5
         codes = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()

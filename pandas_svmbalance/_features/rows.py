@@ -52,7 +52,7 @@ class RowFormat:
         real = ~study.in_target if study.design.has_target_arm else slice(None)
         stands_for = (sizes / study.group_sizes().clip(1))[study.groups]
         mean = np.average(relative[real], weights=stands_for[real])
-        return cls(encoding, hashed.scalings, hashed.ranks, sizes, heaviest, mean)
+        return cls(encoding, hashed.scalings, hashed.ranks, sizes, float(heaviest), float(mean))
 
     @cached_property
     def _units(self) -> Floats:

@@ -127,7 +127,7 @@ class _Fit:
         self.folds = list(map(slice, starts[:-1], starts[1:], strict=True))
         mean = np.average(y, weights=weights)
         self.predictor = np.full(len(y), special.logit(mean) if self.logistic else mean)
-        self.used = np.array([ridge.FREE])
+        self.used: Indices = np.array([ridge.FREE])
 
     def _working(self) -> tuple[Floats, Floats]:
         """The working residuals, and their weights."""

@@ -119,11 +119,13 @@ def _ask_for(builder: DesignBuilder, task: Task, sizes: Sizes, rows: slice) -> Q
     cells, ones = task.cells, np.ones(len(sizes.masses))
     if sizes.counts is None:
         builder.levels(0, cells, ones, 0.0, 0.0, total=sizes.masses)
-        return Quotas(cells[rows], sizes.masses / sizes.masses.sum(), size=sizes.masses.sum())
+        return Quotas(
+            cells[rows], sizes.masses / sizes.masses.sum(), size=float(sizes.masses.sum())
+        )
     if task.is_weighted:  # a count alone would be filled with the heaviest rows
         builder.levels(0, cells, _MASS_GAIN * ones, 0.0, None, total=_MASS_GAIN * sizes.masses)
     builder.levels(0, cells, ones, 0.0, 0.0, each=1 / task.rows.unit_weights, total=sizes.counts)
-    size, each = sizes.counts.sum(), np.ones(len(cells[rows]))
+    size, each = float(sizes.counts.sum()), np.ones(len(cells[rows]))
     return Quotas(cells[rows], sizes.counts / size, counts=each, size=size)
 
 
@@ -151,7 +153,7 @@ def _refit(
     filled = mass.sum() / old.sum()
     if 1 / _HEADROOM**2 < filled < _FILLED:
         return None
-    scale = allocation.scale_for(mass.sum() * (_GROWTH if filled >= _FILLED else _HEADROOM))
+    scale = allocation.scale_for(float(mass.sum()) * (_GROWTH if filled >= _FILLED else _HEADROOM))
     if filled >= _FILLED and _NEARLY * scale >= last.unfilled.get(penalty, np.inf):
         return None  # or the refits would swing between two solutions
     new, unfilled = (

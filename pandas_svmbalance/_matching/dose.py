@@ -145,8 +145,8 @@ class _DoseProblem:
             builder.dense(0, constant, 1.0, 0.0, 0.0)
         if None in task.sizes:
             everyone_alike = np.zeros(len(task.rows), dtype=np.intp)
-            mass = task.sizes[None].masses.sum()
-            builder.levels(len(weights), everyone_alike, np.ones(1), 0.0, 0.0, total=mass)
+            size = float(task.sizes[None].masses.sum())
+            builder.levels(len(weights), everyone_alike, np.ones(1), 0.0, 0.0, total=size)
 
         leverage = self.leverage
         if task.smoothing:
@@ -182,7 +182,7 @@ class _DoseProblem:
         """A function's mean and standard deviation in all rows."""
         weights = self.task.weights.astype(float)
         mean = float(np.average(factor, weights=weights))
-        return mean, np.sqrt(np.average((factor - mean) ** 2, weights=weights))
+        return mean, float(np.sqrt(np.average((factor - mean) ** 2, weights=weights)))
 
     def _constrain(
         self, builder: DesignBuilder, factors: Floats, spread: Numbers, constant: int | None
@@ -199,7 +199,7 @@ class _DoseProblem:
                 builder.levels(factor, wide.codes, wide.scale, *constraints.box(terms))
             if constant is not None and not self.centres:
                 mean, deviation = self._overall(factors[factor])
-                builder.dense(factor, np.array([0]), 1.0, mean, deviation * drift.min() / 2)
+                builder.dense(factor, np.array([0]), 1.0, mean, deviation * float(drift.min()) / 2)
         if constant is not None:
             builder.dense(constant, linear, basis.scale[linear], 0.0, drift[dense] * seen)
             for wide, terms in tabled:

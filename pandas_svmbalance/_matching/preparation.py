@@ -21,7 +21,7 @@ _SCARCE = 0.05  # rows of the arm for each other row, in a region that resists b
 _UNFILLED = 0.25  # the part of its share under which a region that resists has no counterparts
 _FEW = 3  # regions: so few that come back after a search are short of rows, and get more weight
 _HEAVIEST = 4.0  # the most that a region's gain grows, or it would crowd out the covariates
-_PATIENCE, _GAIN = 3, 0.9  # searches in a row that may find over this part of what one did before
+_PATIENCE = 3  # searches in a row that may find no less than the best before them
 
 
 def prepare(
@@ -56,8 +56,7 @@ def _grow(matcher: Matcher, kernel: KernelFeatures, may_restart: bool) -> list[E
     while True:
         found = matcher.unbalanced_shares(_LENIENCE)
         excesses.append(sum(imbalance.z - imbalance.limit + _LENIENCE for imbalance in found))
-        best = next(at for at, excess in enumerate(excesses) if _GAIN * excess <= min(excesses))
-        since_best = len(excesses) - 1 - best
+        since_best = len(excesses) - 1 - int(np.argmin(excesses))
         is_past = any(imbalance.z > imbalance.limit for imbalance in found)
         is_resisting = is_past and len(excesses) > 1 and len(found) <= _FEW
         is_stuck = since_best >= _PATIENCE or len(excesses) > _MOST_SEARCHES

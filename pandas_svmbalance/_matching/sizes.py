@@ -83,7 +83,9 @@ def in_proportion(groups: Sequence[Solved]) -> list[Solved]:
         wanted = {arm: rate * group.target.sum() for arm, rate in rates.items()}
         # A small group may need more than its share to be balanced at all.
         while any(group.mass(arm) > _NEAR_ENOUGH * mass + 0.5 for arm, mass in wanted.items()):
-            sizes = {arm: Sizes(_divided(group.task, arm, mass)) for arm, mass in wanted.items()}
+            sizes = {
+                arm: Sizes(_divided(group.task, arm, float(mass))) for arm, mass in wanted.items()
+            }
             if found := _at_sizes(group, sizes):
                 return found
             wanted = {arm: min(1.25 * mass + 1, group.mass(arm)) for arm, mass in wanted.items()}
@@ -140,7 +142,7 @@ def _try_ratio(groups: Sequence[Solved], ratio: int) -> list[Solved] | str:
             wanted.sum() * each[arm] * g.mass(arm) / g.count(arm) * g.population / g.target.sum()
             for g, wanted in zip(groups, sets, strict=True)
         )
-        return total / sum(group.population for group in groups)
+        return float(total / sum(group.population for group in groups))
 
     masses, found = {arm: mass(arm) for arm in arms}, []
     for group, wanted in zip(groups, sets, strict=True):

@@ -19,7 +19,7 @@ from .task import Task
 # A row is extreme if its leverage is that of this many ordinary rows, or this share of the subset.
 _EXTREME_ROWS, _EXTREME_SHARE = 10, 0.2
 _MOST_CORRECTIONS = 3
-_ROUNDING_BIAS = 0.35  # a shift of one standard error in a single covariate gives about this much
+_ROUNDING_BIAS = 0.25  # of a variance: what a covariate adds that is off by 0.8 standard errors
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def _without_rounding_bias(task: Task, found: Solution, asked: Problem) -> Solut
     So where that is past chance, the problem is solved again for means as far the other way.
     """
     moments, first = asked.moments, found.relaxation
-    if asked.quotas is None or moments.disjoint**2 < first.kept:
+    # Under a tolerance, the swaps that meet it decide where the means end.
+    if asked.quotas is None or moments.disjoint**2 < first.kept or moments.radius.any():
         return found
 
     def error(mean: Floats, kept: float) -> float:

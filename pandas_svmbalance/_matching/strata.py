@@ -173,7 +173,7 @@ class Allocation:
         shares, one_row = self.shares[self.shares > 0], self.one_row[self.shares > 0]
         diluted = (one_row / (shares + limit * np.sqrt(shares * (1 - shares)))).max()
         most = 0.98 * self.quotas(self.largest).sum()
-        return min(one_row.sum(), most), min(diluted, most)
+        return float(min(one_row.sum(), most)), float(min(diluted, most))
 
     @cached_property
     def largest(self) -> float:
@@ -191,4 +191,4 @@ class Allocation:
         # Strata are thin for a common reason, so their biases add up. The worst is counted apart,
         # or one hopeless stratum would make every other shortfall look costly.
         worst = short.max()
-        return _STEP**2 * ((short.sum() - worst) ** 2 + worst**2) + 1 / quotas.sum()
+        return float(_STEP**2 * ((short.sum() - worst) ** 2 + worst**2) + 1 / quotas.sum())

@@ -204,7 +204,7 @@ class Task:
             kept = self.by_cell(keep * rows.weights, rows.arm(arm))
             if self.design.is_weighting:  # they have been scaled to their shares
                 return bool(kept[allocation.shares > 0].all())
-            return allocation.is_met(kept, rows.unit_weights.max())
+            return allocation.is_met(kept, float(rows.unit_weights.max()))
 
         return all(map(holds, self.design.matched_arms))
 

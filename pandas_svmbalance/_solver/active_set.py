@@ -41,7 +41,7 @@ class ActiveSet:
     def fix_other_rows(self, share: Floats, total: Floats, kept: float, earned: float) -> None:
         """Take these sums over all rows, when its own rows have this `share`."""
         mass = self.weights * share
-        self.fixed_total, self.fixed_kept = total - self.block.total(mass), kept - mass.sum()
+        self.fixed_total, self.fixed_kept = total - self.block.total(mass), kept - float(mass.sum())
         self.fixed_reward = earned - float((mass * self.rewards).sum())
 
     def margins(self, b: Floats) -> Floats:

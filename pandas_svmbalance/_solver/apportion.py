@@ -50,7 +50,7 @@ def with_whole_quotas(problem: Problem, point: Iterate) -> tuple[Problem, Iterat
     whole = apportioned(quotas, exact, size, room)
     problem, point = _with_totals(problem, point, whole)
     return replace(
-        problem, quotas=Quotas(quotas.cells, whole / whole.sum(), size=whole.sum())
+        problem, quotas=Quotas(quotas.cells, whole / whole.sum(), size=float(whole.sum()))
     ), point
 
 

@@ -38,7 +38,7 @@ def sweep(problem: Problem, b: Floats, width: float) -> tuple[Floats, Totals]:
 
     def sums(rows: slice) -> list[float]:
         share = share_kept(own := margins[rows].astype(float), width, cap)
-        kept, squares = (mass := share * weights[rows]).sum(), mass @ share
+        kept, squares = float((mass := share * weights[rows]).sum()), mass @ share
         hinge = mass @ own + width / 2 * (kept - squares)
         return [kept, problem.earned(mass, rows), width * (squares - kept / 2), hinge]
 

@@ -249,7 +249,7 @@ def _decompose(newton: NewtonSolver) -> _Solved | None:
             return None
         change, b = found
         share[rows] = (share[rows] + change / active.weights[rows]).clip(0, 1)
-        total, kept = total + active.block.take(rows).total(change), kept + change.sum()
+        total, kept = total + active.block.take(rows).total(change), kept + float(change.sum())
         margins = active.margins(b)
         slack = kept * moments.level(b * ~moments.penalised) - total @ (b * ~moments.penalised)
         gap = (np.maximum(margins, 0) - share * margins) @ active.weights + abs(slack)

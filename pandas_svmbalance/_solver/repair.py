@@ -58,7 +58,7 @@ def repair(
     best, moves, last_gain = np.inf, 0, 0
     while (excess := np.maximum(np.abs(sums) - limit, 0)).any() and moves - last_gain <= patience:
         if excess.sum() < 0.98 * best:
-            best, last_gain = excess.sum(), moves
+            best, last_gain = float(excess.sum()), moves
         moves += 1
         thawed = frozen < moves
         leaving, coming = (np.flatnonzero(side & thawed) for side in (pool.chosen, ~pool.chosen))
@@ -92,7 +92,7 @@ def repair(
         sums = sums + rows[into] - rows[out]
         limit = limit + radius * (weights[into] - weights[out])
         pool.flip([out, into])
-        tenure = 1 + min(start.sum(), (~start).sum(), 24) // 4
+        tenure = 1 + min(int(start.sum()), int((~start).sum()), 24) // 4
         frozen[[out, into]] = moves + random.integers(1, tenure + 1, 2)
     return not (moments.excess(pool.total, pool.kept)[boxed] > 1e-5).any(), moves
 

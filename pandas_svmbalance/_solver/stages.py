@@ -35,7 +35,9 @@ def fix_in_stages(problem: Problem, penalty: float, point: Iterate, share: Float
 
         active = ActiveSet.of(problem, rows, weights[rows].astype(float), point.reach)
         mass = share * weights
-        active.fix_other_rows(share[rows], problem.total(mass), mass.sum(), problem.earned(mass))
+        active.fix_other_rows(
+            share[rows], problem.total(mass), float(mass.sum()), problem.earned(mass)
+        )
         active.proximal_weight = _proximal_weights(active, point.width)
         newton = NewtonSolver(_at_size(active, size), penalty, b, point.width)
         newton.reach_width(point.width, _PRECISION)

@@ -161,7 +161,7 @@ def _mendable_gain(newton: NewtonSolver, size: int) -> float:
 
     A step with a gain `g` moves about `sqrt(2 g density)` rows, and the next a seventh as many.
     """
-    density = newton.active.weights[newton.band].sum() / newton.width
+    density = float(newton.active.weights[newton.band].sum()) / newton.width
     return 1.5 * size**2 / max(density, 1e-9)
 
 

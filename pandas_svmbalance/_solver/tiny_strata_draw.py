@@ -35,7 +35,9 @@ def draw_by_strata(problem: Problem, penalty: float, point: Iterate) -> tuple[Pr
     rows = least(usable, np.abs(margins) / point.reach, moments.disjoint + problem.capacity() // 2)
     rows = rows[np.bincount(strata.codes[rows])[strata.codes[rows]] > 1]
     active, columns = strata.active(rows, np.ones(moments.disjoint))
-    active.fix_other_rows(share[rows], noisy.total(mass)[columns], mass.sum(), noisy.earned(mass))
+    active.fix_other_rows(
+        share[rows], noisy.total(mass)[columns], float(mass.sum()), noisy.earned(mass)
+    )
     active.proximal_weight = PROXIMAL_WEIGHT * ~active.moments.penalised
     start = replace(point, b=drawn.b[columns], width=_NEAR * point.width)
     share[rows] = hard_margin(active, penalty, start, is_draw=True)[0]

@@ -33,10 +33,11 @@ class Walk:
     def run(self, patience: int) -> tuple[bool, int]:
         """Whether the pool now meets the constraints, and how many moves that took."""
         pool, boxed = self.pool, self.moments.radius > 0
-        best, last_gain = np.inf, 0
+        best: float = np.inf
+        last_gain = 0
         while (excess := self.moments.excess(pool.total, pool.kept) * boxed).any():
-            if excess.sum() < 0.98 * best:
-                best, last_gain = excess.sum(), self.moves
+            if (broken := float(np.sum(excess))) < 0.98 * best:
+                best, last_gain = broken, self.moves
             if self.moves - last_gain > _MOVES * patience:
                 return False, self.moves // _MOVES
             self.moves += 1

@@ -66,8 +66,8 @@ def frontier(
 
 def _balance(criteria: BalanceCriteria, subset: Subset) -> dict[str, float]:
     statistics = criteria.statistics(subset.after)
-    found = {f"max_{next(iter(statistics))}": criteria.gaps(subset.after).max()}
-    found |= {"max_ks": statistics["ks"].max()} if "ks" in statistics else {}
+    found = {f"max_{next(iter(statistics))}": float(criteria.gaps(subset.after).max())}
+    found |= {"max_ks": float(statistics["ks"].max())} if "ks" in statistics else {}
     return {"n_kept": subset.rows} | found
 
 

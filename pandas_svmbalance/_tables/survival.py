@@ -42,7 +42,7 @@ def survival(
     competes, parts = (sample.outcome == COMPETING).any(), []
     for position, arm in enumerate(design.arms):
         with naming(label):
-            check_reach(censoring, position, 0.0 if times is None else times.max())
+            check_reach(censoring, position, 0.0 if times is None else float(times.max()))
         curve = curve_of(censoring, position, level)
         curve = curve if times is None else curve.at(times)
         estimate, low, high = curve.risk, curve.low, curve.high

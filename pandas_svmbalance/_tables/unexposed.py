@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._core.errors import ColumnError, DataError, DataWarning, OverlapError, listing, warn
 from .._core.study import Column, Study
-from .._core.types import Floats, Missing
+from .._core.types import Floats, Missing, Values
 from .._effects.comparison import Baseline
 from .._effects.missing import Combination
 from .._effects.variance import robust_errors
@@ -76,7 +76,8 @@ class Unexposed:
         sample = self.analysis.sample(Column(label, "number", self.outcomes[label][rows]))
         estimator = self.analysis.estimator(sample)
         fit, bounds, correction = estimator.fit, estimator.bounds, estimator.correction
-        psi = fit.model.exposure(arm := np.array([0]))
+        arm: Values = np.array([0])
+        psi = fit.model.exposure(arm)
         errors = robust_errors(fit, psi, keep=True)
         assert errors.scores is not None
         shared = errors.scores[0, np.argsort(rows)[: self.count]]

@@ -239,7 +239,7 @@ def test_a_large_randomised_dose_keeps_nearly_every_row():
     frame, rng = mixed(20_000, 0)
     matched = frame.assign(t=rng.lognormal(3, 0.8, len(frame))).svmbal.match("t", list(frame))
     assert len(matched) >= 0.95 * len(frame)
-    assert stats.kstest(np.log(matched.t), "norm", (3, 0.8)).statistic <= 0.02
+    assert stats.kstest(np.log(matched.t), stats.norm(3, 0.8).cdf).statistic <= 0.02
 
 
 def in_an_ellipse(seed, rows, inner):

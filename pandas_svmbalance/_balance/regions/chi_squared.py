@@ -6,6 +6,7 @@ chi_squared = sum over cells of signed^2 / variance
 import math
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def value_sets(search: Search, lenience: float = 0.0) -> list[Finding]:
     return found
 
 
-def _normal_deviate(chi_squared: Numbers, freedom: Numbers) -> Floats:
+def _normal_deviate(chi_squared: Numbers, freedom: Numbers) -> Any:
     """The z that is as rare as this chi-squared (Wilson and Hilferty)."""
     variance = 2 / (9 * freedom)
     return (np.cbrt(chi_squared / freedom) - 1 + variance) / np.sqrt(variance)

@@ -188,7 +188,7 @@ class Search:
                 return [block @ block.T]
 
             (found,) = partition(len(rows), len(masks)).sum(gram)
-            factors = sign * unit, self.variance[rows].sum() / max(len(rows), 1)
+            factors = np.array([sign * unit, self.variance[rows].sum() / max(len(rows), 1)])
             sums += np.multiply.outer(factors, found)
         return sums
 

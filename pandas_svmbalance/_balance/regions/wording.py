@@ -69,8 +69,8 @@ def _sum(condition: Condition, study: Study, sign: str) -> str:
 
 def _shortest(values: Floats, cut: float) -> float:
     """The number with the fewest digits that parts these values as `cut` does."""
-    low = values[values <= cut].max(initial=-np.inf)
-    high = values[values > cut].min(initial=np.inf)
+    low = float(values[values <= cut].max(initial=-np.inf))
+    high = float(values[values > cut].min(initial=np.inf))
     reach = abs(cut) * 1e-3 or 1.0
     low, high = low if low > -np.inf else cut - reach, high if high < np.inf else cut + reach
     first = -math.floor(math.log10(max(abs(low), abs(high)))) - 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..._core.types import Floats, Indices
+from ..._core.types import Floats, Indices, Values
 from . import canvas
 
 FILL = 0.8  # of a band's height, leaving room for its title
@@ -37,9 +37,7 @@ def tails(values: Floats, edges: Floats) -> str:
     return " (end bins include the tails)" if beyond else ""
 
 
-def tally(
-    groups: Indices, bins: Indices, weights: Floats | None, shape: tuple[int, int]
-) -> Indices:
+def tally(groups: Indices, bins: Indices, weights: Floats | None, shape: tuple[int, int]) -> Values:
     cells = groups.astype(np.intp) * shape[1] + bins
     return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
 
@@ -50,7 +48,7 @@ def stack(ax: Axes, titles: Sequence[str], heights: Floats, labels: Sequence[str
     Every band gets the ticks `labels`, at `heights` between 0 and 1.
     """
     floors = np.arange(len(titles))[::-1]
-    for floor, title in zip(floors, titles, strict=True):
+    for floor, title in zip(floors.tolist(), titles, strict=True):
         ax.axhline(floor, color=canvas.GREY, linewidth=0.8)
         place: canvas.Look = {
             "transform": ax.get_yaxis_transform(),

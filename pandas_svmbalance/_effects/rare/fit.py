@@ -54,7 +54,7 @@ class RareFit(Fit):
     def balancing(self, psi: Floats, direction: Floats) -> Balancing:
         """For the estimates whose weights on the other terms alone have this `direction`."""
         equations, base = self.equations, self.equations.base
-        lift = np.zeros(len(self.leverage))
+        lift: Floats = np.zeros(len(self.leverage))
         if base.groups and equations.codes is not None:
             lift = (base.groups.share / base.groups.mass)[equations.codes]
         level = self._means - (self.sample.weights * lift) @ self.ones

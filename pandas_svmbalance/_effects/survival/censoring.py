@@ -105,7 +105,7 @@ class Censoring:
         cuts = np.quantile(score, (1 - np.cos(np.linspace(0, np.pi, count + 1)[1:-1])) / 2)
         bins = len(cuts) - cuts.searchsorted(score)  # from the most censored down
         followed = np.bincount(bins, self.follow_up.time[rows] >= horizon, len(cuts) + 1)
-        stratum, number, so_far = np.empty(len(followed), dtype=np.int16), 0, 0
+        stratum, number, so_far = np.empty(len(followed), dtype=np.int16), 0, 0.0
         for at, reaching in enumerate(followed.tolist()):
             stratum[at], so_far = number, so_far + reaching
             if so_far >= FEWEST_FOLLOWED:
