@@ -23,7 +23,7 @@ _MOST_THREADS = 8  # past these, memory sets the pace
 _lock = threading.Lock()
 _callers, _workers = 0, 1
 _release = ExitStack()
-# The threads over which this one may spread its work. They themselves have none.
+# The threads over which this one may spread its work.
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
@@ -46,6 +46,11 @@ def _limit_this_thread() -> AbstractContextManager[object]:
     return _blas().limit(limits=1)
 
 
+def _start_worker() -> None:
+    _limit_this_thread()
+    _pool.set(None)  # a thread that inherited the pool would wait on itself
+
+
 @contextmanager
 def own_threads(most: int = _MOST_THREADS) -> Iterator[None]:
     """Hold BLAS to one thread until the last caller leaves, and use up to `most` of our own.
@@ -62,7 +67,7 @@ def own_threads(most: int = _MOST_THREADS) -> Iterator[None]:
             _release.callback(lambda: owner.submit(held.close).result())
             owner.submit(lambda: held.enter_context(_limit_this_thread())).result()
         _callers += 1
-    pool = ThreadPoolExecutor(count := min(_workers, most), __name__, _limit_this_thread)
+    pool = ThreadPoolExecutor(count := min(_workers, most), __name__, _start_worker)
     before = _pool.set(pool if count > 1 else None)
     try:
         with _limit_this_thread():

@@ -1,6 +1,8 @@
 """Calls from several threads give the serial result, and leave the process as it was."""
 
 import os
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +52,18 @@ def test_the_first_caller_may_leave_first():
         first_has_left.set()
         assert set(held.result()) <= {1}
         assert limits() == before
+
+
+def test_nested_passes_finish_where_threads_inherit_their_context():
+    script = """
+from pandas_svmbalance._core import threads
+threads._allowed = lambda: 2
+inner = lambda at: sum(threads.parallel_map(abs, range(at), 10**9))
+with threads.own_threads():
+    print(*threads.parallel_map(inner, [3, 4, 5], 10**9))
+"""
+    command = [sys.executable, "-X", "thread_inherit_context=1", "-c", script]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == ["3", "6", "10"]
 
 
 FOUR, NONE = {"num_threads": 4}, {"num_threads": 1, "threading_layer": "disabled"}
