@@ -10,10 +10,10 @@ SMALL_PLOT = 0.3  # seconds that a figure may take, however quick the match
 
 
 class Results:
-    """Looking up a case that was not run is a KeyError."""
+    """Looking up a case that was not run, or gave no result, is a KeyError."""
 
     def __init__(self, rows):
-        self.rows = rows.set_index(["study", "call"]).sort_index()
+        self.rows = rows.dropna(subset="seconds").set_index(["study", "call"]).sort_index()
 
     def __call__(self, study, call, field="seconds"):
         return self.rows.loc[(study, call), field]
