@@ -21,6 +21,7 @@ from .levels import Levels
 _NARROWEST = 1e-7  # a margin from single-precision features is no more exact
 _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
 _MOST_STEPS = 60  # at one width; a handful is usual
+_PATIENCE = 6, 12, _MOST_STEPS  # steps before each look at whether the band is too narrow
 _DAMPING = 0.3  # the share of the Hessian that rows outside the band have, at first
 _FULL_LENGTH = 0.7  # of a step that nothing has cut short
 _MANY_CELLS, _FEW_CHANGED = 500_000, 0.15  # of a block whose sums are updated; of its rows
@@ -113,9 +114,12 @@ class NewtonSolver:
 
     @property
     def scale(self) -> float:
-        """What a gap is measured against: the hinge loss, which a high penalty makes small."""
+        """What a gap is measured against: the hinge loss, which a high penalty makes small.
+
+        At a fixed size it is negative, and as large as the imbalance that cannot be removed.
+        """
         hinge = self.kept - self.penalty * self.active.moments.ridge(self.b)
-        return max(hinge, self.kept / max(1.0, 2 * self.penalty), 0.5)
+        return max(abs(hinge), self.kept / max(1.0, 2 * self.penalty), 0.5)
 
     def narrow(self, precision: float, most_in_band: float = np.inf, few: float = -1) -> None:
         """Descend, narrowing the band until it costs no more than `precision`, relatively.
@@ -133,30 +137,51 @@ class NewtonSolver:
                 self._shrink_band(_NARROWING)
 
     def reach_width(self, width: float, precision: float) -> None:
-        """Descend to the optimum with a band of this width, narrowing to it by steps."""
-        while self.width > max(width, _NARROWEST) * (1 + 1e-9):
-            rough = max(precision, 0.1 * self.smoothing_gap / self.scale)
-            self.settle(rough, least_gain=0.1 * rough * self.scale, is_rough=True)
-            self._shrink_band(max(width / self.width, _NARROWING))
-        self.settle(precision, least_gain=0.01 * precision * self.scale)
+        """Descend to the optimum with a band of this width, narrowing to it by steps.
 
-    def settle(self, precision: float, least_gain: float = 0.0, is_rough: bool = False) -> None:
-        """Descend until the shares themselves are right, which takes longer than the objective."""
+        A step is cut short by the rows that it brings into the band. So where the margins prove to
+        have many widths to go, the band is widened to that distance and narrowed again.
+        """
+        for most_steps in _PATIENCE:
+            while self.width > max(width, _NARROWEST) * (1 + 1e-9):
+                rough = max(precision, 0.1 * self.smoothing_gap / self.scale)
+                self.settle(rough, least_gain=0.1 * rough * self.scale, is_rough=True)
+                self._shrink_band(max(width / self.width, _NARROWING))
+            before = self._gained
+            if self.settle(precision, 0.01 * precision * self.scale, most_steps=most_steps):
+                return
+            distance = (self._gained - before) / max(self.kept, 1.0)
+            if distance > 2 * self.width * self.active.cap and most_steps < _MOST_STEPS:
+                self.width, self._curvature.damping = distance, None
+                self._look()
+
+    def settle(
+        self,
+        precision: float,
+        least_gain: float = 0.0,
+        is_rough: bool = False,
+        most_steps: int = _MOST_STEPS,
+    ) -> bool:
+        """Descend until the shares themselves are right, which takes longer than the objective.
+
+        It is False if the steps ran out first.
+        """
         play = 0.01 if self.active.cap == 1 else 0.0  # which rounding to whole rows takes up
         strict = ~self.active.moments.penalised
         if self._levels is not None and (is_rough or np.any(self.active.proximal_weight)):
             strict[self._levels.columns] = False  # a later solve moves the strata again
-        for _ in range(_MOST_STEPS):
+        for _ in range(most_steps):
             gradient = self._gradient(self.total, self.kept)[0]
             soft = self.active.moments.penalised
             hard = gradient[~soft]
             gap = gradient[soft] @ gradient[soft] / (2 * self.penalty) + abs(hard @ self.b[~soft])
             broken = np.abs(gradient[strict]).max(initial=0) > play + 1e-6 * self.kept
             if gap <= precision * self.scale and not broken:
-                return
+                return True
             length, gain = self._advance()
             if gain == 0 or (gain < least_gain and _is_trusted(length) and not broken):
-                return
+                return True
+        return False
 
     def _shrink_band(self, factor: float) -> None:
         # Rows of the old band will mostly end in the new one, so aim as if they were in it.

@@ -24,13 +24,14 @@ def best_shares(problem, penalty, width):
     blocks = [[sums, -residuals, -moments.centre[:, None]], [w[None], None, -np.ones((1, 1))]]
     soft = residuals.shape[1]
     shares = sparse.eye(len(w), len(w) + soft + 1)
+    offset = np.broadcast_to(moments.offset, len(moments.centre))
     found = qpsolvers.solve_qp(
         sparse.diags(np.r_[width * w, np.full(soft, 1 / penalty), 0], format="csc"),
         np.r_[-w * (1 + width / 2), np.zeros(soft + 1)],
         sparse.vstack([shares, -shares], format="csc"),
         np.r_[np.ones(len(w)), np.zeros(len(w))],
         sparse.csc_matrix(sparse.block_array(blocks)),
-        np.zeros(len(moments.centre) + 1),
+        np.append(-offset, 0),
         solver="clarabel",
     )
     return found[: len(w)] * (w > 0)
@@ -89,8 +90,9 @@ def test_a_stratum_with_an_odd_control_is_not_made_up_for_by_far_rows():
     assert abs(treated.mean() - controls.mean()) < treated.sem()
 
 
-def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum():
-    frame, names = simulate(8000, columns=3, seed=4, strength=1.5)
+@pytest.mark.parametrize("seed", [3, 4, 6])
+def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum(seed):
+    frame, names = simulate(8000, columns=3, seed=seed, strength=1.5)
     frame["site"] = np.arange(len(frame)) // 10
     frame = frame[frame.groupby("site").t.transform("min") == 0]
     study = read_study(frame, "t", names, exact="site")[0]
@@ -98,6 +100,12 @@ def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum():
     problem, found = path.at(0.5)[0], path.shares(0.5)
     kept = np.bincount(problem.quotas.cells, found.share)
     assert kept[problem.quotas.shares > 0] == pytest.approx(1, abs=0.02)
+
+    def imbalance(share):
+        return problem.moments.cost(problem.total(share * problem.weights), kept.sum(), 0.5)
+
+    best = best_shares(problem, 0.5, found.width)
+    assert imbalance(found.share) == pytest.approx(imbalance(best), rel=0.01)
 
 
 def test_weights_give_thousands_of_strata_their_shares():
