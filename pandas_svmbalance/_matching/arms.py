@@ -111,7 +111,8 @@ def arm_subproblem(
     if refitted is not None:
         problem = replace(problem, features=refitted.before.features, held=refitted.before.held)
     again = refit and partial(refit, refitted or _Refitted(scale, problem, {}))
-    return Subproblem(replace(problem, quotas=quotas, refit=again, sizes=sizes), rows, terms)
+    problem = replace(problem, quotas=quotas, refit=again, sizes=sizes)
+    return Subproblem(problem, features, rows, terms)
 
 
 def _ask_for(builder: DesignBuilder, task: Task, sizes: Sizes, rows: slice) -> Quotas:

@@ -1,5 +1,6 @@
 """Feature vectors that are products: a function of the treatment times one of the covariates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -62,6 +63,21 @@ class DesignMatrix:
     def sparse(self) -> csr_array | None:
         matrices = [each.matrix(self.basis.rows, self.rows, self.factors) for each in self.columns]
         return hstack(matrices, format="csr") if matrices else None
+
+    def places_in(self, earlier: DesignMatrix) -> Indices | None:
+        """Where each column was before features were added, or -1; None if any are sparse."""
+        widths = [len(each.gain) for each in self.columns]
+        if widths != [len(each.gain) for each in earlier.columns]:
+            return None
+        places = {name: at for at, name in enumerate(earlier._names())}
+        dense = [places.get(name, -1) for name in self._names()]
+        return np.append(dense, len(earlier.source) + np.arange(sum(widths)))
+
+    def _names(self) -> Iterator[tuple[int, str, int]]:
+        """New features follow those of their kind, so a column keeps its number in that kind."""
+        kinds = self.basis.kinds
+        numbers = [np.count_nonzero(kinds[:at] == kinds[at]) for at in self.source]
+        return zip(self.factor.tolist(), kinds[self.source].tolist(), numbers, strict=True)
 
     def block(self, rows: Indices) -> Block:
         dense = np.empty((len(rows), len(self.source)), dtype=np.float32)
@@ -189,6 +205,7 @@ class Subproblem(NamedTuple):
     """One problem, on a run of the feature map's rows."""
 
     problem: Problem
+    matrix: DesignMatrix  # of the rows, even where the problem's own are units
     rows: slice
     terms: Indices  # the term that each feature constrains, or -1
     # Where the problem's own rows are units: each row's unit, and each unit's first row.

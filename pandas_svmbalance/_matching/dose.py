@@ -176,7 +176,7 @@ class _DoseProblem:
         again = None if representative else refit
 
         problem = task.problem(features, moments, leverage, constraints.penalised, _information)
-        return Subproblem(replace(problem, refit=again), everyone, terms)
+        return Subproblem(replace(problem, refit=again), features, everyone, terms)
 
     def _overall(self, factor: Floats) -> tuple[float, float]:
         """A function's mean and standard deviation in all rows."""

@@ -33,7 +33,8 @@ def size_bound(task: Task, subset: Subset) -> int | None:
     sides = 1 if target.is_fixed else 2  # two arms that are brought to each other are equal in size
     # The dual bounds the relaxation at any point. Take it at the tolerance as asked, which the
     # last attempt may have tightened, and with as many values seen as the tolerance allows.
-    (problem, _, terms, *_), relaxation = solution.subproblem, solution.relaxation
+    problem, terms = solution.subproblem.problem, solution.subproblem.terms
+    relaxation = solution.relaxation
     limits, seen = task.criteria.limits, np.ones(len(task.before.terms))
     gapped = task.terms[list(task.rows.gaps)]
     seen[task.terms] = task.seen(None)
@@ -58,7 +59,8 @@ class Fitted(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution) -> Fitted:
-        (problem, _, _, units, _), shares = solution.subproblem, solution.shares
+        problem, units = solution.subproblem.problem, solution.subproblem.units
+        shares = solution.shares
         features = cast(DesignMatrix, getattr(problem.features, "of_rows", problem.features))
         level = problem.moments.level(shares.b)
         return cls(features, shares.b, level, shares.margins[units], shares.share[units])

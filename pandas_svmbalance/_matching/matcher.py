@@ -1,11 +1,13 @@
 """Find the subset: solve, round, check the promise on whole rows, and insist on it if need be."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from .._balance.criteria import Violation
 from .._balance.regions.joint import UnbalancedRegion, describe_regions
+from .._balance.regions.region import Region
 from .._balance.statistics import Balance
 from .._core.errors import OverlapError
 from .._core.treatment import Dose
@@ -44,6 +46,10 @@ class Subset:
         return int(np.count_nonzero(self.keep))
 
 
+def _gross(subset: Subset) -> list[UnbalancedRegion]:
+    return [imbalance for imbalance in subset.regions if imbalance.size > _GROSS]
+
+
 def make_subproblem(task: Task, arm: int | None, constraints: Constraints) -> Subproblem:
     if isinstance(task.design.kind, Dose):
         found = dose_subproblem(task, constraints)
@@ -67,14 +73,19 @@ class Matcher:
             subproblems = [
                 make_subproblem(self.task, arm, Constraints()) for arm in self.task.solved_arms
             ]
-            self._paths = [
-                (subproblem, TunedPath(subproblem.problem)) for subproblem in subproblems
-            ]
+            self._paths = [(each, TunedPath(each.problem)) for each in subproblems]
         return self._paths
 
-    def forget(self) -> None:
-        """Drop what was solved, after the features have changed."""
-        self._paths, self._attempts = [], {}
+    def with_regions(self, regions: list[Region], weight: float = 1.0) -> Self:
+        """A matcher that balances these regions too, and is solved from where this one stands."""
+        grown = type(self)(task := self.task.with_regions(regions, weight), self.with_ks)
+        for arm, (old, path) in zip(task.solved_arms, self.paths, strict=True):
+            old.problem.release()
+            new = make_subproblem(task, arm, Constraints())
+            places = new.matrix.places_in(old.matrix)
+            earlier = None if places is None else path.as_earlier().among(places)
+            grown._paths.append((new, TunedPath(new.problem, earlier=earlier)))
+        return grown
 
     def unbalanced_shares(self, lenience: float) -> list[UnbalancedRegion]:
         """The regions that a draw at the automatic penalty can be expected to leave."""
@@ -158,13 +169,19 @@ class Matcher:
                 if (tighter := self.attempt(lower)[1]) and (lower == auto or not tighter.regions):
                     found = replace(tighter, penalty=penalty)
                     break
-        if gross := [imbalance for imbalance in found.regions if imbalance.size > _GROSS]:
+        if (gross := _gross(found)) and not self._is_only_too_large():
             raise OverlapError(
                 f"No balanced subset was found for estimand={design.estimand!r}. The closest "
                 f"leaves {describe_regions(gross, self.task.study)}. Filter those rows out, or try "
                 "fewer covariates."
             )
         return found
+
+    def _is_only_too_large(self) -> bool:
+        """Whether the subset grew for a tiny stratum's sake, and had no gross imbalance before."""
+        penalty = max(path.of_least_error for _, path in self.paths)
+        smaller = self.attempt(penalty)[1] if penalty < self.choose("auto") else None
+        return smaller is not None and not _gross(smaller)
 
     def attempt(self, penalty: float) -> tuple[Subset | None, Subset | None]:
         """The SVM's own subset at this penalty, and the nearest one within the tolerance."""

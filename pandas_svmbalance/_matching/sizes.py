@@ -53,9 +53,10 @@ class Solved(NamedTuple):
 
 def _at_sizes(free: Solved, sizes: dict[int | None, Sizes]) -> Solved | None:
     """The most balanced subset of these sizes, if it keeps the promise about as well as `free`."""
-    matcher, found = Matcher(task := free.task.with_sizes(sizes), with_ks=True), None
+    matcher, found = Matcher(free.task.with_sizes(sizes), with_ks=True), None
     allowed = max(_worst_region(free.subset), _SLIGHT)
     for _ in range(_MOST_SEARCHES):
+        task = matcher.task
         if (subset := matcher.attempt(matcher.choose("auto"))[1]) is None:
             break
         if (worst := _worst_region(subset)) <= allowed:
@@ -65,8 +66,8 @@ def _at_sizes(free: Solved, sizes: dict[int | None, Sizes]) -> Solved | None:
             )
         if task.kernel is None or not subset.regions:
             break
-        task.kernel.add(task.kernel.new_among(imbalance.region for imbalance in subset.regions))
-        matcher.forget()
+        regions = task.kernel.new_among(imbalance.region for imbalance in subset.regions)
+        matcher = matcher.with_regions(regions)
     return found
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from .._balance.criteria import BalanceCriteria
 from .._balance.measuring import measure
 from .._balance.regions.joint import UnbalancedRegion, unbalanced_regions
+from .._balance.regions.region import Region
 from .._balance.statistics import Balance, distinct_terms, standardise
 from .._core.partitions import Partitions, local
 from .._core.study import Study
@@ -72,10 +73,17 @@ class Task:
         return local([self.rows])
 
     def with_sizes(self, sizes: dict[int | None, Sizes]) -> Self:
-        """The task with these arms' sizes fixed. Its features may grow apart from this one's."""
+        """The task with these arms' sizes fixed."""
         task = copy(self)
         # Many subsets of one size have equal means, so in either mode one is drawn.
-        task.sizes, task.kernel, task.smoothing = sizes, copy(self.kernel), _SMOOTHING
+        task.sizes, task.smoothing = sizes, _SMOOTHING
+        return task
+
+    def with_regions(self, regions: list[Region], weight: float) -> Self:
+        task = copy(self)
+        task.kernel = copy(self.kernel)
+        assert task.kernel is not None
+        task.kernel.add(regions, weight)
         return task
 
     @cached_property

@@ -17,6 +17,7 @@ from .active_set import ActiveSet
 from .curvature import Curvature, Model
 from .hessian import Hessian
 from .levels import Levels
+from .problem import FULL_WIDTH
 
 _NARROWEST = 1e-7  # a margin from single-precision features is no more exact
 _NARROWING = 0.25  # with a larger jump, the last solution is a poor start
@@ -147,10 +148,12 @@ class NewtonSolver:
                 rough = max(precision, 0.1 * self.smoothing_gap / self.scale)
                 self.settle(rough, least_gain=0.1 * rough * self.scale, is_rough=True)
                 self._shrink_band(max(width / self.width, _NARROWING))
-            before = self._gained
+            before, kept = self._gained, self.kept
             if self.settle(precision, 0.01 * precision * self.scale, most_steps=most_steps):
                 return
-            distance = (self._gained - before) / max(self.kept, 1.0)
+            distance = (self._gained - before) / max(kept, self.kept, 1.0)
+            if not np.any(self.active.moments.offset):  # only a fixed size drives margins further
+                distance = min(distance, FULL_WIDTH)
             if distance > 2 * self.width * self.active.cap and most_steps < _MOST_STEPS:
                 self.width, self._curvature.damping = distance, None
                 self._look()

@@ -7,6 +7,7 @@ its penalty alone, and not on what was solved earlier: a frontier's row and `mat
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,10 +28,30 @@ _FAR_SHORT = 0.5  # of that size
 _SAMPLE = 25_000  # rows, for a refit
 
 
+class Earlier(NamedTuple):
+    """The solutions at the base penalty of a problem that has since gained features."""
+
+    free: Iterate
+    final: Iterate | None  # where the size was held
+
+    def among(self, places: Indices) -> Earlier:
+        """For features that had these places, or -1 if they are new."""
+
+        def moved(point: Iterate) -> Iterate:
+            return replace(point, b=np.append(point.b, 0.0)[places], damping=None)
+
+        return Earlier(moved(self.free), self.final and moved(self.final))
+
+
 class PenaltyPath:
-    def __init__(self, problem: Problem, unconstrained: PenaltyPath | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        unconstrained: PenaltyPath | None = None,
+        earlier: Earlier | None = None,
+    ) -> None:
         """A problem with constraints may have the path of the same one without them."""
-        self.problem, self._unconstrained = problem, unconstrained
+        self.problem, self._unconstrained, self._earlier = problem, unconstrained, earlier
         self._unit = rounded(0.5 * problem.typical_weight)
         # The automatic penalty when no imbalance is left. A kernel's many features overstate how
         # much of an outcome they explain, so there the variance counts double.
@@ -64,6 +85,8 @@ class PenaltyPath:
             if problem.smoothing and point.kept < NEARLY * (fewest := problem.sizes[0]):
                 # A higher penalty would give these shares too, after many more solves.
                 problem, point = at_size(problem, point, fewest)
+                if penalty == self.base_penalty and self._earlier and self._earlier.final:
+                    point = replace(point, b=self._earlier.final.b)
                 point = self._method.solve(problem, penalty, point)
             self._final[penalty] = problem.with_shift(point.shift), point
         return self._final[penalty]
@@ -73,6 +96,10 @@ class PenaltyPath:
         if penalty not in self._solved:
             self._solved[penalty] = self._solve(penalty)
         return self._solved[penalty]
+
+    def as_earlier(self) -> Earlier:
+        (_, free), (problem, final) = self.free_solution(base := self.base_penalty), self.at(base)
+        return Earlier(free, final if problem.has_fixed_size else None)
 
     def to_draw(self, penalty: float) -> tuple[Problem, Iterate]:
         """Like `at`, with whole numbers for the quotas of many strata."""
@@ -92,12 +119,12 @@ class PenaltyPath:
             self.problem.is_wide and self.problem.moments.radius.any()
         ):
             problem = self.problem
-            point = method.warm_start(problem, penalty, self._start(penalty))
+            point = self._rough(problem, penalty, self._start(penalty))
             for _ in range(_MOST_REFITS):
                 if (moved := _refit(problem, None, point)) is None:
                     break
-                problem, point = moved, method.warm_start(moved, penalty, _loosened(moved, point))
-            if problem.smoothing and point.kept < _FAR_SHORT * problem.sizes[0]:
+                problem, point = moved, self._rough(moved, penalty, _loosened(moved, point))
+            if _is_far_short(problem, point):
                 return problem, point  # it is only a start for the solve at that size
         else:
             parent = self._parent(penalty)
@@ -111,8 +138,15 @@ class PenaltyPath:
             problem, point = moved, method.solve(moved, penalty, _loosened(moved, point))
         return problem, point
 
+    def _rough(self, problem: Problem, penalty: float, start: Iterate | None) -> Iterate:
+        if self._earlier and start and _is_far_short(problem, start):
+            return start  # more features would only keep still less
+        return self._method.warm_start(problem, penalty, start)
+
     def _start(self, penalty: float) -> Iterate | None:
-        """For a wide problem, the solution without its constraints."""
+        """The earlier solution, or for a wide problem that without its constraints."""
+        if self._earlier is not None:
+            return self._earlier.free
         if self._unconstrained is None or not self.problem.is_wide:
             return None
         (other, point), own = self._unconstrained.at(penalty), self.problem.moments
@@ -132,6 +166,10 @@ class PenaltyPath:
 def rounded(penalty: float) -> float:
     """Three digits, so that a printed penalty can be passed back."""
     return float(f"{penalty:.3g}")
+
+
+def _is_far_short(problem: Problem, point: Iterate) -> bool:
+    return bool(problem.smoothing and point.kept < _FAR_SHORT * problem.sizes[0])
 
 
 def _spaced(length: int, most: int) -> Indices:

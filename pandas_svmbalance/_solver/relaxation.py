@@ -21,6 +21,7 @@ from .subsampling import Iterate, lowest_between
 
 _PRECISION = 2e-4  # of the objective: well under a row in a thousand
 _SHARES_PRECISION = 1e-3
+_DRAW_PRECISION = 5e-3  # what is left adds a hundredth to the variance of a mean
 ACCEPTED_GAP = 0.005  # of the bound; rounding loses about as much
 DRAW_GAP = 0.05  # a draw is not meant to be the largest subset
 PROXIMAL_WEIGHT = 0.1  # at first; a tenth of that in each further round
@@ -206,17 +207,18 @@ def hard_margin(active: ActiveSet, penalty: float, start: Iterate, is_draw: bool
     exact = vertex_rows(start)
     rough = int(min(_PARTLY_DRAWN * start.kept, _ROUGHER * exact, len(active.block) / 2))
     if not is_draw or rough < 2 * exact or active.moments.radius @ np.abs(start.b):
-        return _vertex(NewtonSolver(active, penalty, start.b, start.width), exact)
+        newton = NewtonSolver(active, penalty, start.b, start.width)
+        return _vertex(newton, exact, _DRAW_PRECISION if is_draw else _PRECISION)
     # It starts from a band of three times so many, since the Hessian of them all would be slow.
     distance = np.abs(active.margins(start.b))
     width = 2 * float(np.quantile(distance, min(3 * rough / len(distance), 1)))
     newton = NewtonSolver(active, penalty, start.b, min(width, start.width))
     newton.narrow(_PRECISION, rough, few=rough)
-    newton.settle(_SHARES_PRECISION)
+    newton.settle(_DRAW_PRECISION)
     return newton.share, newton.total, newton.kept, newton.b
 
 
-def _vertex(newton: NewtonSolver, most_in_band: float) -> _Solved:
+def _vertex(newton: NewtonSolver, most_in_band: float, precision: float) -> _Solved:
     """Newton's method narrows the band until one quadratic program can take all of it.
 
     Only if too many rows stay partly kept, or that answer fails its check, does it go on alone.
@@ -228,7 +230,7 @@ def _vertex(newton: NewtonSolver, most_in_band: float) -> _Solved:
         if exact := _decompose(newton):
             return exact
         newton.narrow(_PRECISION, most_in_band)
-    newton.settle(_PRECISION)
+    newton.settle(precision)
     return newton.share, newton.total, newton.kept, newton.b
 
 

@@ -18,6 +18,7 @@ from .tiny_strata import Strata
 
 _HARD, _NEAR = 0.002, 0.05  # bands, as parts of that of the shares
 _UNMET = 0.01  # of the kept weight: how far the strata together may miss what rounding then meets
+_ROUNDED = 0.25  # of a row: how far rounding moves a stratum on average, whatever the draw gave it
 
 
 def draw_by_strata(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Relaxation]:
@@ -45,6 +46,6 @@ def draw_by_strata(problem: Problem, penalty: float, point: Iterate) -> tuple[Pr
     total, kept = noisy.total(mass := share * weights), float(mass.sum())
     cost = moments.cost(total, kept, penalty)
     value = noisy.earned(mass) - cost
-    is_met = moments.excess(total, kept).sum() <= _UNMET * kept
+    is_met = (moments.excess(total, kept) - _ROUNDED).clip(0).sum() <= _UNMET * kept
     converged = bool(is_met and abs(bound - value) <= DRAW_GAP * (kept + cost))
     return noisy, Relaxation(drawn.b, margins, share, usable, total, kept, value, bound, converged)

@@ -16,15 +16,22 @@ _LONGEST_STRIDE = 50.0  # from one penalty to the next, as a factor
 
 class TunedPath(PenaltyPath):
     @cached_property
-    def automatic(self) -> float:
-        """The penalty of least error, raised if the problem asks for a larger subset."""
+    def of_least_error(self) -> float:
+        """Among the penalties that keep a row for each stratum."""
         if self.problem.is_weighting or self.problem.has_fixed_size:
             return self.base_penalty  # it has no size to choose
-        (fewest, wanted), penalty = self.problem.sizes, self.base_penalty
+        (fewest, _), penalty = self.problem.sizes, self.base_penalty
         # Shares are held at the fewest rows whatever the penalty, but a hard margin is not.
-        penalty = self._least_error(
+        return self._least_error(
             penalty if self.problem.smoothing else self._reaching(fewest, penalty)
         )
+
+    @cached_property
+    def automatic(self) -> float:
+        """That penalty, raised if the problem asks for a larger subset."""
+        penalty, wanted = self.of_least_error, self.problem.sizes[1]
+        if not wanted or self.problem.has_fixed_size:
+            return penalty
         kept = self.at(penalty)[1].kept
         return self._reaching(wanted, penalty) if kept < wanted <= _MOST_GROWTH * kept else penalty
 
