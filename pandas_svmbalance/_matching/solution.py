@@ -20,6 +20,7 @@ from .task import Task
 _EXTREME_ROWS, _EXTREME_SHARE = 10, 0.2
 _MOST_CORRECTIONS = 3
 _ROUNDING_BIAS = 0.25  # of a variance: what a covariate adds that is off by 0.8 standard errors
+_SLIGHT = 0.02  # of a squared error, where a high penalty leaves far more imbalance than that
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def solve_subproblem(
     if subproblem.problem.is_weighting:
         return _weights(subproblem, path, penalty)
     found = _whole_rows(task, subproblem, path, penalty)
-    return found and _without_rounding_bias(task, found, path.at(penalty)[0])
+    return found and _without_rounding_bias(task, found, path)
 
 
 def _whole_rows(
@@ -59,11 +60,12 @@ def _whole_rows(
     return rounded and Solution(subproblem, penalty, shares, relaxation, *rounded, tied)
 
 
-def _without_rounding_bias(task: Task, found: Solution, asked: Problem) -> Solution:
+def _without_rounding_bias(task: Task, found: Solution, path: PenaltyPath) -> Solution:
     """Rounding many strata to whole rows moves the means, by much the same each time.
 
     So where that is past chance, the problem is solved again for means as far the other way.
     """
+    asked = path.at(found.penalty)[0]
     moments, first = asked.moments, found.relaxation
     # Under a tolerance, the swaps that meet it decide where the means end.
     if asked.quotas is None or moments.disjoint**2 < first.kept or moments.radius.any():
@@ -74,13 +76,14 @@ def _without_rounding_bias(task: Task, found: Solution, asked: Problem) -> Solut
         return (moments.ridge(mean - moments.centre) / asked.typical_weight + 1 / kept) * first.kept
 
     wanted, aim = first.total / first.kept, moments
+    unrounded = error(wanted, first.kept)
     for _ in range(_MOST_CORRECTIONS):
         so_far = error(found.mean, found.relaxation.kept)
-        if so_far <= error(wanted, first.kept) + _ROUNDING_BIAS:
+        if so_far <= unrounded + max(_ROUNDING_BIAS, _SLIGHT * unrounded):
             break
         aim = replace(aim, centre=aim.centre - (found.mean - wanted) * moments.penalised)
-        path = PenaltyPath(replace(asked, moments=aim, refit=None))
-        again = _whole_rows(task, found.subproblem, path, found.penalty)
+        moved = path.near(replace(asked, moments=aim), found.penalty)
+        again = _whole_rows(task, found.subproblem, moved, found.penalty)
         if again is None or error(again.mean, again.relaxation.kept) >= so_far:
             break
         # It is judged by its whole rows, and the optimum that matters is the first problem's.

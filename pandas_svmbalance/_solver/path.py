@@ -97,6 +97,13 @@ class PenaltyPath:
             self._solved[penalty] = self._solve(penalty)
         return self._solved[penalty]
 
+    def near(self, problem: Problem, penalty: float) -> PenaltyPath:
+        """The path of a slightly changed copy of the problem `at` a penalty, solved from there."""
+        path, start = PenaltyPath(problem := replace(problem, refit=None)), self.at(penalty)[1]
+        start = _loosened(problem, replace(start, shift=0.0, damping=None))
+        path._solved[penalty] = problem, self._method.solve(problem, penalty, start)
+        return path
+
     def as_earlier(self) -> Earlier:
         (_, free), (problem, final) = self.free_solution(base := self.base_penalty), self.at(base)
         return Earlier(free, final if problem.has_fixed_size else None)

@@ -30,6 +30,7 @@ FEW_ROUNDS, _MOST_ROUNDS = 3, 8
 # wider one costs more there than Newton's steps do.
 _BAND_SHARE = 0.4
 _PARTLY_DRAWN, _ROUGHER = 0.1, 6  # of the kept rows, and times those of an exact solution
+_MENDED = 0.1  # of the root of the kept weight: rows that strata may be off, at no cost in balance
 _NEIGHBOURS = 16  # rows outside the band that go too, beyond a fifth of its own
 _PLAY = 0.01  # how far past its limit a constraint's sum may be, in standard deviations of one row
 
@@ -71,7 +72,9 @@ def draw_noise(problem: Problem, width: float) -> Floats:
 
 def is_feasible(moments: MomentConditions, total: Floats, kept: float) -> bool:
     """Whether the constraints hold as nearly as rounding to whole rows can mend."""
-    return bool(moments.excess(total, kept).max() <= 0.5 + 1e-5 * kept)
+    past = (moments.excess(total, kept) - (0.5 + 1e-5 * kept)).clip(0)
+    is_stratum = moments.is_equality & (np.arange(len(past)) >= len(past) - moments.disjoint)
+    return bool(not past[~is_stratum].any() and past.sum() <= _MENDED * max(kept, 0) ** 0.5)
 
 
 def draw(problem: Problem, penalty: float, point: Iterate) -> tuple[Problem, Relaxation]:

@@ -28,6 +28,8 @@ ROUGH = 0.02  # the precision that a first sample is worth
 _PRECISION = 1e-3  # of the objective
 _CHEAP_CELLS = 3_000_000  # in a sample whose steps take next to no time
 _NARROWER = 5  # for a hard margin, since the rows in its last band are drawn at random
+_MOST_GROWTH = 4  # of a sample that has misled
+_THIN_BAND = 0.02  # which only a high penalty has
 _EXACT, _ROUNDOFF = 1e-11, 1e-6  # what single precision allows of a gain, and of a whole loss
 
 _Dual = tuple[Floats, Floats]  # `b`, and every row's margin
@@ -118,6 +120,9 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
         return Iterate.of(newton, reach, wanted)
 
     passes = _passes(problem, reach, start.all_reach)
+    largest = _MOST_GROWTH * problem.capacity()
+    if 0 < wanted < _THIN_BAND and passes.rows <= largest:
+        size = passes.rows  # a sample of so narrow a band would mislead, and then grow to this
     proximal_weight = passes.rows / size  # the rows that a sampled one stands for
     last, last_gain = b, np.inf
     for done in range(MOST_SWEEPS):
@@ -129,7 +134,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
             # The sample misled: go part of the way only, and look at more rows from now on.
             points = [last + part * (b - last) for part in PARTS_OF_THE_WAY]
             b = points[np.argmin(found.hinges() + [moments.loss(p, penalty) for p in points])]
-            size, proximal_weight = min(2 * size, 4 * problem.capacity()), 10 * proximal_weight
+            size, proximal_weight = min(2 * size, largest), 10 * proximal_weight
             found = passes.run(b, width, size)
         (active, margins), totals, last = found.accept(), found.totals, b
 
@@ -149,7 +154,7 @@ def solve(problem: Problem, penalty: float, start: Iterate) -> Iterate:
         if gain <= min(10 * precision * newton.scale, _mendable_gain(newton, size)):
             break
         if wanted and gain > last_gain / 2:  # the sample's curvature is too far from the table's
-            size = min(2 * size, 4 * problem.capacity())
+            size = min(2 * size, largest)
         last_gain = gain
         if not wanted:  # Newton's method travels further in a wider band, and may have far to go
             width = max(width, min(0.3 * gain / newton.scale, 1.0))

@@ -43,7 +43,9 @@ def frontier(
         rows = []
         for penalty in sorted({*matcher.penalty_grid} - {nearest} | {chosen}, reverse=True):
             tick()
-            subset = matcher.unconstrained(penalty)
+            subset = (
+                matcher.attempt(chosen)[0] if penalty == chosen else matcher.unconstrained(penalty)
+            )
             gacv = matcher.gacv(penalty, subset.solutions if subset else None)
             if penalty == chosen and (subset is None or subset.violations):
                 # This row shows what `match` returns, which needs the promise as a constraint.
