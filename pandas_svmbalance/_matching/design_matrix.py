@@ -65,7 +65,7 @@ class DesignMatrix:
         return hstack(matrices, format="csr") if matrices else None
 
     def places_in(self, earlier: DesignMatrix) -> Indices | None:
-        """Where each column was before features were added, or -1; None if any are sparse."""
+        """Where each column was before features were added, or -1; None if sparse ones were."""
         widths = [len(each.gain) for each in self.columns]
         if widths != [len(each.gain) for each in earlier.columns]:
             return None

@@ -59,7 +59,7 @@ def _grow[M: Matcher](matcher: M, may_restart: bool) -> tuple[M, list[EmptyRegio
         is_past = any(imbalance.z > imbalance.limit for imbalance in found)
         is_resisting = is_past and searches > 1 and len(found) <= _FEW
         is_stuck = searches - best_search >= _PATIENCE or searches > _MOST_SEARCHES
-        if is_stuck and found:
+        if is_stuck and is_past:
             # The weight on a gap has driven it to where rows are short, if they are anywhere.
             if may_restart and (lacks := list(_lacks(matcher.task, found, np.inf))):
                 return matcher, lacks

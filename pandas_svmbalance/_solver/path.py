@@ -15,7 +15,7 @@ from .._core.types import Indices
 from . import subsampling, tiny_strata
 from .apportion import at_size, with_whole_quotas
 from .newton import share_kept
-from .problem import Problem
+from .problem import NEARLY, Problem
 from .relaxation import Shares
 from .subsampling import Iterate
 
@@ -23,8 +23,7 @@ _FOR_WEIGHTS = 3  # the variance of weights counts three times
 _GRID_POINTS = 10  # from the base penalty to nearly all rows
 _TIGHTEST = 0.25  # the one penalty below the base, as a multiple of it
 _MOST_REFITS = 8  # of features that depend on the rows kept
-NEARLY = 0.999  # of a size at which quotas hold a subset, and which no solve hits exactly
-_FAR_SHORT = 0.5  # of that size
+_FAR_SHORT = 0.5  # of the size that gives each stratum a row
 _SAMPLE = 25_000  # rows, for a refit
 
 

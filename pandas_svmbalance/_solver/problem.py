@@ -15,6 +15,7 @@ Sums = tuple[Floats, float]  # of the kept rows: their features, and their weigh
 Rule = Callable[[Floats, slice], Floats]
 
 FULL_WIDTH = 2.0  # of a band as wide as the margin itself, in which `b = 0` gives shares of one
+NEARLY = 0.999  # of a size at which quotas hold a subset, and which no solve hits exactly
 _MOST_CELLS = 12_000_000  # of features that are held whole: 48 MB
 _MOST_LOOSE = 500  # sparse columns that overlap and are still multiplied out, as dense ones are
 _MANY_LINKS = 10_000_000  # products of a disjoint column with a dense one

@@ -17,11 +17,10 @@ from .active_set import ActiveSet
 from .curvature import chances
 from .levels import Levels
 from .newton import NewtonSolver, share_kept
-from .problem import FULL_WIDTH, Block, Problem
+from .problem import FULL_WIDTH, NEARLY, Block, Problem
 from .subsampling import MOST_SWEEPS, ROUGH, Iterate, precision_for
 
 _MOST_FITS = 6  # of the strata's multipliers, in one pass
-_NEARLY = 0.999  # of the largest size that the strata allow
 _USEFUL = 0.35  # the part of a sample that should give curvature
 _CONTRACTION = 5  # of the gain, from one pass to the next
 _PLAY = 0.01  # of a row: how far from its quota a stratum may be left
@@ -47,7 +46,7 @@ class Strata:
         The size that `b` itself gives swings widely with any error in it, so it is not trusted.
         """
         problem, own, b, shift = self.problem, self.moments, b.copy(), 0.0
-        size = self.levels.largest if kept > _NEARLY * self.levels.largest else kept
+        size = self.levels.largest if kept > NEARLY * self.levels.largest else kept
         margins = problem.sweep(b)[0].astype(float)
         for _ in range(_MOST_FITS):
             b[self.first :] += (step := self.levels.steps(margins, width, size, most_sizes=1))

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .path import NEARLY, PenaltyPath, rounded
+from .path import PenaltyPath, rounded
+from .problem import NEARLY
 
 _MOST_GROWTH = 4.0  # of a subset, for the sake of its tiniest strata
 _LONGEST_STRIDE = 50.0  # from one penalty to the next, as a factor

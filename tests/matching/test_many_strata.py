@@ -6,6 +6,7 @@ import qpsolvers
 from scipy import sparse
 from support import assert_promise, simulate
 
+from pandas_svmbalance import OverlapError
 from pandas_svmbalance._input.study import read_study
 from pandas_svmbalance._matching.preparation import prepare
 
@@ -13,6 +14,13 @@ from pandas_svmbalance._matching.preparation import prepare
 def sites(rows, count, seed=0):
     frame, names = simulate(rows, columns=3, seed=seed, strength=0.6)
     frame["site"] = np.random.default_rng(seed).integers(count, size=rows)
+    return frame[frame.groupby("site").t.transform("min") == 0], names
+
+
+def strong_selection(seed):
+    """So strong that a control for each site is more than can be balanced."""
+    frame, names = simulate(8000, columns=3, seed=seed, strength=1.5)
+    frame["site"] = np.arange(len(frame)) // 10
     return frame[frame.groupby("site").t.transform("min") == 0], names
 
 
@@ -48,6 +56,15 @@ def test_the_shares_are_those_of_the_whole_program(estimand, rows, penalty):
     best = best_shares(path.at(penalty)[0], penalty, found.width)
     assert found.share.sum() == pytest.approx(best.sum(), rel=0.01)
     assert np.abs(found.share - best).mean() <= 0.02
+
+
+def test_a_high_penalty_keeps_what_the_whole_program_does():
+    frame, names = sites(16_000, 100)
+    ((_, path),) = prepare(read_study(frame, "t", names, exact="site")[0], "quadprog").paths
+    assert not path.problem.is_small
+    found = path.shares(300.0)
+    best = best_shares(path.at(300.0)[0], 300.0, found.width)
+    assert found.share.sum() == pytest.approx(best.sum(), rel=0.01)
 
 
 @pytest.mark.parametrize("mode", ["kernel", "linear"])
@@ -92,9 +109,7 @@ def test_a_stratum_with_an_odd_control_is_not_made_up_for_by_far_rows():
 
 @pytest.mark.parametrize("seed", [3, 4, 6])
 def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum(seed):
-    frame, names = simulate(8000, columns=3, seed=seed, strength=1.5)
-    frame["site"] = np.arange(len(frame)) // 10
-    frame = frame[frame.groupby("site").t.transform("min") == 0]
+    frame, names = strong_selection(seed)
     study = read_study(frame, "t", names, exact="site")[0]
     ((_, path),) = prepare(study, "quadprog").paths
     problem, found = path.at(0.5)[0], path.shares(0.5)
@@ -106,6 +121,13 @@ def test_a_penalty_that_would_keep_less_keeps_a_row_of_each_stratum(seed):
 
     best = best_shares(problem, 0.5, found.width)
     assert imbalance(found.share) == pytest.approx(imbalance(best), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_gap_that_no_row_of_each_stratum_can_close_is_refused_and_not_moved(seed):
+    frame, names = strong_selection(seed)
+    with pytest.raises(OverlapError, match="The closest leaves"):
+        frame.svmbal.match("t", names, exact="site")
 
 
 def test_weights_give_thousands_of_strata_their_shares():
