@@ -59,7 +59,8 @@ def lasso(make, scale):
     x, t = study.frame[study.covariates].sparse.to_coo().tocsr().astype(float), study.frame.t == 1
 
     def call():
-        fit = LogisticRegression(l1_ratio=1, alpha=10, solver="newton-cd").fit(x, t)
+        # liblinear is deprecated, but its successor takes ten times as long here.
+        fit = LogisticRegression(l1_ratio=1, alpha=10, solver="liblinear", random_state=0).fit(x, t)
         score = fit.decision_function(x)[:, None]
         return NearestNeighbors(n_neighbors=1).fit(score[~t]).kneighbors(score[t])[1].ravel()
 

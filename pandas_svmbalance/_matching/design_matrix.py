@@ -76,7 +76,7 @@ class DesignMatrix:
     def _names(self) -> Iterator[tuple[int, str, int]]:
         """New features follow those of their kind, so a column keeps its number in that kind."""
         kinds = self.basis.kinds
-        numbers = [np.count_nonzero(kinds[:at] == kinds[at]) for at in self.source]
+        numbers = [int((kinds[:at] == kinds[at]).sum()) for at in self.source]
         return zip(self.factor.tolist(), kinds[self.source].tolist(), numbers, strict=True)
 
     def block(self, rows: Indices) -> Block:
@@ -205,7 +205,7 @@ class Subproblem(NamedTuple):
     """One problem, on a run of the feature map's rows."""
 
     problem: Problem
-    matrix: DesignMatrix  # of the rows, even where the problem's own are units
+    matrix: DesignMatrix  # as first built: of rows and not units, and before any refit
     rows: slice
     terms: Indices  # the term that each feature constrains, or -1
     # Where the problem's own rows are units: each row's unit, and each unit's first row.
